@@ -5,7 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from chainrule.engine.numerics import kernels
-from chainrule.engine.runner import Runner, gather_and_step, shuffle
+from chainrule.engine.runner import Runner, Step, shuffle
 from chainrule.engine.stack import Stack
 from chainrule.training.keeper import Keeper
 
@@ -33,7 +33,7 @@ def step_by_step(runner):
     """An epoch with no fixed buffers and no graph."""
     order = shuffle(runner.stack.streams, 0, len(runner.x))
     for rows, keys in zip(*(part.split(runner.batch_size, dim=1) for part in order), strict=True):
-        gather_and_step(runner.stack, runner.x, runner.y, rows, keys, None)
+        Step(runner.stack)(runner.x, runner.y, rows, keys)
 
 
 class Devices(TorchDispatchMode):
@@ -112,18 +112,20 @@ def test_a_graph_is_trusted_only_if_it_replays_the_eager_step(configs, digits, c
 
 def test_a_step_that_does_not_compile_runs_eagerly(configs, digits, monkeypatch, caplog):
     def broken(*args, **kwargs):
-        raise FileNotFoundError("Python.h")
+        raise FileNotFoundError("omp.h")
 
-    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", broken)
+    monkeypatch.setattr("torch._inductor.aoti_compile_and_package", broken)
     compiled, eager = (runner(configs(*NOISY), digits, batch=41, compile=each) for each in (True, False))
     for each in (compiled, eager):
         each.run(0, 0, 3)
-    assert sum("did not compile" in message for message in caplog.messages) == 1
+    assert sum("omp.h" in message for message in caplog.messages) == 1
     torch.testing.assert_close(compiled.stack.state_dict(), eager.stack.state_dict(), rtol=0, atol=0)
 
 
 def test_a_miscompiled_step_is_caught(configs, digits, monkeypatch, caplog):
-    monkeypatch.setattr(torch, "compile", lambda step, **options: lambda *args: (step(*args), step(*args)))
+    monkeypatch.setattr(
+        "chainrule.engine.runner.compiled", lambda step, *example: lambda *args: (step(*args), step(*args))
+    )
     compiled, eager = (runner(configs(*NOISY), digits, compile=each) for each in (True, False))
     for each in (compiled, eager):
         each.run(0, 0, 40)

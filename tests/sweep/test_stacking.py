@@ -108,7 +108,7 @@ def test_auto_compiles_only_long_work(compose, digits):
 
 
 def test_autograd_through_convolutions_is_never_compiled(train, monkeypatch):
-    monkeypatch.setattr(torch, "compile", None)
+    monkeypatch.setattr("chainrule.engine.runner.compiled", pytest.fail)
     run = ["model=cnn", "model.channels=[2,2]", "backprop=autograd", "trainer.compile=true"]
     assert train(*run, *QUICK).status[0] == "finished"
 
@@ -116,7 +116,7 @@ def test_autograd_through_convolutions_is_never_compiled(train, monkeypatch):
 def test_without_a_compiler_auto_runs_eagerly(train, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setattr("chainrule.sweep.stacking.COMPILE_SECONDS", 0)
-    monkeypatch.setattr(torch, "compile", None)
+    monkeypatch.setattr("chainrule.engine.runner.compiled", pytest.fail)
     assert train(*QUICK, "trainer.accelerator=cpu").status[0] == "finished"
     with pytest.raises(Exception, match=r"needs a C\+\+ compiler"):
         train(*QUICK, "trainer.accelerator=cpu", "trainer.compile=true", "seed=1")

@@ -1,10 +1,11 @@
 """Capturing steps as a CUDA graph, and checking a graph or a compiled step before it is trusted."""
 
 import logging
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from statistics import median
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,19 +15,32 @@ from chainrule.memory import out_of_memory
 
 log = logging.getLogger(__name__)
 
-Play = Callable[[], None]
+Play = Callable[[], object]
+Faster = TypeVar("Faster", bound=Callable[..., object])
+
+COMPARED_VALUES = 2**16  # of each tensor
 
 
-def changes(play: Play, module: nn.Module) -> list[Tensor]:
-    """What `play` adds to each tensor of the module's state, which is then put back at the same addresses."""
-    state = list(module.state_dict().values())
-    before = [tensor.to("cpu", copy=True) for tensor in state]
+@contextmanager
+def undone(module: nn.Module) -> Iterator[list[tuple[Tensor, Tensor]]]:
+    """Each tensor of the module's state and a copy, which is put back afterwards at the same address."""
+    pairs = [(tensor, tensor.clone()) for tensor in module.state_dict().values()]
     try:
-        play()
-        return [(tensor.cpu() - old).nan_to_num(0, 0, 0) for tensor, old in zip(state, before, strict=True)]
+        yield pairs
     finally:
-        for tensor, old in zip(state, before, strict=True):
-            tensor.copy_(old)
+        for tensor, before in pairs:
+            tensor.copy_(before)
+
+
+def _changes(play: Play, module: nn.Module) -> list[Tensor]:
+    """What `play` would add to each tensor of the module's state, at evenly spread places."""
+    with undone(module) as pairs:
+        play()
+        every = [slice(None, None, now.numel() // COMPARED_VALUES | 1) for now, _ in pairs]
+        return [
+            (now.flatten()[places] - before.flatten()[places]).nan_to_num(0, 0, 0).cpu()
+            for (now, before), places in zip(pairs, every, strict=True)
+        ]
 
 
 def _agree(got: list[Tensor], wanted: list[Tensor], tolerance: float) -> bool:
@@ -38,15 +52,22 @@ def _agree(got: list[Tensor], wanted: list[Tensor], tolerance: float) -> bool:
     )
 
 
-def checked(record: Callable[[], Play], reference: Play, module: nn.Module, tolerance: float) -> Play | None:
-    """The replay that `record` makes, if it does what `reference` does from the same state."""
-    wanted = changes(reference, module)
+def checked(
+    make: Callable[[], Faster],
+    reference: Callable[..., object],
+    arguments: Sequence[Tensor] = (),
+    *,
+    module: nn.Module,
+    tolerance: float,
+) -> Faster | None:
+    """What `make` returns, if from the same state it does what `reference` does."""
+    wanted = _changes(partial(reference, *arguments), module)
     try:
-        replay = record()
-        if _agree(changes(replay, module), wanted, tolerance):
-            return replay
-        reason = "its replay differs from the eager step"
-    except RuntimeError as error:
+        faster = make()
+        if _agree(_changes(partial(faster, *arguments), module), wanted, tolerance):
+            return faster
+        reason = "it differs from the eager step"
+    except Exception as error:  # a compiler raises nearly anything
         if out_of_memory(error):
             raise
         reason = first_line(error)
@@ -65,7 +86,8 @@ def capture(play: Play, module: nn.Module, pool: Any) -> Play:
     stream, graph = _side_stream(torch.cuda.current_device()), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):  # also returns to the main stream after a capture that fails
-        changes(play, module)  # libraries compile and set up workspaces on first use, which no graph can hold
+        with undone(module):  # libraries set up workspaces on first use, which no graph can hold
+            play()
         with torch.cuda.graph(graph, pool=pool, stream=stream):
             play()
     torch.cuda.current_stream().wait_stream(stream)

@@ -1,29 +1,33 @@
-"""torch.compile, set up for whole steps of fixed shape."""
+"""Compiling a whole step of fixed shape with Inductor, and finding it again in a later command."""
 
 import importlib.util
-import logging
 import os
 import shutil
 import sys
-from collections.abc import Callable
-from typing import Any, ParamSpec
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
+from torch import Tensor, nn
 
+from chainrule.cache import compile_cache
 from chainrule.config.model import Cnn, Custom
 from chainrule.config.schema import Config
-from chainrule.errors import first_line
-from chainrule.memory import out_of_memory
+from chainrule.engine.capture import undone
+from chainrule.engine.trace import Trace
 
-log = logging.getLogger(__name__)
-
-P = ParamSpec("P")
+Kernel = Callable[[list[Tensor]], object]
 
 OPTIONS: dict[str, Any] = {
     "deterministic": True,  # no choice by timing, so that a command repeats bit for bit
-    "size_asserts": False,  # the guards have checked the shapes already
+    "size_asserts": False,  # the shapes are part of a step's name
     "cpp.min_chunk_size": 8192,  # fewer values than this are not worth waking a second thread
 }
+
+_loaded: dict[str, Kernel] = {}  # a sweep's stacks are mostly of one shape
 
 
 def compiler_available(device: torch.device) -> bool:
@@ -38,24 +42,60 @@ def compiles_safely(config: Config) -> bool:
     return config.backprop == "manual" or not isinstance(config.model, Cnn | Custom)
 
 
-def compiled(step: Callable[P, None]) -> Callable[P, None]:
-    """`step`, compiled on its first call. If that fails, it says so and runs eagerly."""
-    config = torch._dynamo.config
-    # Every shape of stack is a variant of one function, and a sweep may have many.
-    config.recompile_limit = config.accumulated_recompile_limit = 4096
-    config.trace_autograd_ops = True  # for backprop=autograd
-    # As one graph, so that a step which fails to compile has changed nothing.
-    chosen = torch.compile(step, fullgraph=True, dynamic=False, options=OPTIONS)
+def compiled(step: nn.Module, *example: Tensor) -> Callable[..., object]:
+    """`step`, for arguments shaped as `example`. It works in place on the module's own tensors."""
+    state = dict(step.named_parameters()) | dict(step.named_buffers())
+    own = [tensor.detach() for tensor in state.values()]
+    inputs = [*own, *example]
 
-    def call(*args: P.args, **kwargs: P.kwargs) -> None:
-        nonlocal chosen
-        try:
-            chosen(*args, **kwargs)
-        except torch._dynamo.exc.TorchDynamoException as error:
-            if out_of_memory(error):
-                raise
-            log.warning("Training eagerly, since the step did not compile: %s", first_line(error))
-            chosen = step
-            step(*args, **kwargs)
+    def flat(*tensors: Tensor) -> tuple[()]:
+        torch.func.functional_call(step, dict(zip(state, tensors, strict=False)), tensors[len(state) :])
+        return ()
 
-    return call
+    with undone(step), Trace(inputs) as trace:
+        flat(*inputs)
+    machine = own[0].device, sorted(torch.cpu.get_capabilities().items()), torch.get_num_threads()
+    trace.digest.update(repr((torch.__version__, machine, OPTIONS)).encode())
+    name = trace.digest.hexdigest()
+    if name not in _loaded:
+        library = compile_cache() / "steps" / f"{name}.pt2"
+        with warnings.catch_warnings(action="ignore"):  # the compiler's own deprecations, and its TF32 advice
+            _loaded[name] = _for_cuda(flat, inputs) if own[0].is_cuda else _for_cpu(flat, inputs, library)
+    kernel = _loaded[name]
+    return lambda *arguments: kernel([*own, *arguments])
+
+
+def _graph(function: Callable[..., object], inputs: Sequence[Tensor]) -> torch.fx.GraphModule:
+    """Traced without values, so a step that branches on one is refused."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(function, tracing_mode="fake")(*inputs)
+
+
+def _for_cuda(function: Callable[..., object], inputs: list[Tensor]) -> Kernel:
+    """Triton kernels, called from Python. A library would need CUDA's toolkit, and a graph hides the calls."""
+    from torch import _inductor
+
+    kernel = _inductor.compile(_graph(function, inputs), inputs, options=OPTIONS)
+    return lambda tensors: kernel(*tensors)
+
+
+def _for_cpu(function: Callable[..., object], inputs: list[Tensor], library: Path) -> Kernel:
+    """A C++ library. It loads in milliseconds, where importing the compiler alone takes seconds."""
+    try:
+        return _load(library)
+    except RuntimeError:  # absent or damaged
+        from torch import _inductor
+
+    program = torch.export.export(_graph(function, inputs), tuple(inputs))
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=library.parent) as drafts:
+        draft = Path(drafts) / library.name
+        _inductor.aoti_compile_and_package(program, package_path=str(draft), inductor_configs=dict(OPTIONS))
+        draft.replace(library)
+    return _load(library)
+
+
+def _load(library: Path) -> Kernel:
+    """What `aoti_load_package` does, without its import of the compiler."""
+    return torch._C._aoti.AOTIModelPackageLoader(str(library), "model", False, 1, -1).run

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from chainrule.engine.capture import Play, capture, checked
 from chainrule.engine.compiler import compiled
@@ -13,7 +13,6 @@ from chainrule.engine.stack import Stack
 from chainrule.nn import Mode, noise
 
 STEPS_PER_REPLAY = 32
-FEW_BATCHES = 50
 
 
 def shuffle(streams: Tensor, epoch: int, count: int) -> tuple[Tensor, Tensor]:
@@ -31,16 +30,20 @@ class Ranks:
     total: Callable[[Tensor], Tensor]  # the sum of a tensor over the ranks
 
 
-def gather_and_step(
-    stack: Stack, x: Tensor, y: Tensor, rows: Tensor, keys: Tensor, ranks: Ranks | None
-) -> None:
-    """One whole step on the (S, B) `rows` of the data. This is the function that is compiled."""
-    mode = Mode(training=True, keys=keys)
-    if ranks is not None:
-        own = slice(ranks.rank, None, ranks.count)
-        mode, rows = Mode(True, keys[:, own], rows.shape[1], ranks.total), rows[:, own]
-    inputs, targets = (data.index_select(0, rows.flatten()).unflatten(0, rows.shape) for data in (x, y))
-    stack.step(inputs, targets, mode)
+class Step(nn.Module):
+    """One whole step on the (S, B) `rows` of the data. This is what is compiled and captured."""
+
+    def __init__(self, stack: Stack, ranks: Ranks | None = None) -> None:
+        super().__init__()
+        self.stack, self.ranks = stack, ranks
+
+    def forward(self, x: Tensor, y: Tensor, rows: Tensor, keys: Tensor) -> None:
+        mode = Mode(training=True, keys=keys)
+        if ranks := self.ranks:
+            own = slice(ranks.rank, None, ranks.count)
+            mode, rows = Mode(True, keys[:, own], rows.shape[1], ranks.total), rows[:, own]
+        inputs, targets = (data.index_select(0, rows.flatten()).unflatten(0, rows.shape) for data in (x, y))
+        self.stack.step(inputs, targets, mode)
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,9 @@ class Runner:
         self.capture: Callable[[Play], Play] | None = None
         if x.is_cuda and ranks is None:
             self.capture = partial(capture, module=stack, pool=torch.cuda.graph_pool_handle())
-        self._step = compiled(gather_and_step) if compile else gather_and_step
+        self.compile = compile and ranks is None
+        self._eager = Step(stack, ranks)
+        self._compiled: Callable[..., object] | None = None
         self._replays: dict[tuple[int, int], Replay] = {}
         self._shuffled: dict[int, tuple[Tensor, Tensor]] = {}  # of one epoch
 
@@ -94,12 +99,9 @@ class Runner:
             replay.play()
             start = span.stop
 
-    def _steps(self, step: Callable[..., None], rows: Tensor, keys: Tensor) -> Play:
+    def _steps(self, step: Callable[..., object], rows: Tensor, keys: Tensor) -> Play:
         # It must not refer to the runner: a cycle would keep a finished stack's memory alive.
-        calls = [
-            partial(step, self.stack, self.x, self.y, *batch, self.ranks)
-            for batch in zip(rows, keys, strict=True)
-        ]
+        calls = [partial(step, self.x, self.y, *batch) for batch in zip(rows, keys, strict=True)]
 
         def play() -> None:
             for call in calls:
@@ -108,22 +110,17 @@ class Runner:
         return play
 
     def _record(self, rows: Tensor, keys: Tensor) -> Replay:
+        """Compiled code rounds differently, and training magnifies that. So one compiled step is held
+        against one eager step, and then a whole graph against the same steps without it."""
         rows, keys = (part.clone(memory_format=torch.contiguous_format) for part in (rows, keys))
-        # The short last batch is a second compile, which pays only where an epoch has few batches.
-        compiles = rows.shape[2] == self.batch_size or len(self.x) < FEW_BATCHES * self.batch_size
-        step = self._step if compiles else gather_and_step
-        play = self._steps(step, rows, keys)
-        if self.capture is None and step is gather_and_step:
-            return Replay(rows, keys, play)
-
-        # Compiled code rounds differently, and training magnifies that. So one compiled or captured step is
-        # held against one eager step, and then a whole graph against the same steps without it.
-        one, eager = (self._steps(each, rows[:1], keys[:1]) for each in (step, gather_and_step))
         check = partial(checked, module=self.stack, tolerance=0.5 if self.stack.mixed else 0.05)
-        # The first graph lives until the second is made, and keeps their pool alive.
-        trusted = check(partial(self.capture, one) if self.capture else lambda: one, eager)
-        if trusted and len(rows) > 1:
-            trusted = check(partial(self.capture, play), play) if self.capture else play
-        if trusted is None:
-            self.capture, self._step = None, gather_and_step
-        return Replay(rows, keys, trusted or self._steps(gather_and_step, rows, keys))
+        step: Callable[..., object] = self._eager
+        if self.compile and rows.shape[2] == self.batch_size:  # the short last batch is not worth a compile
+            first = self.x, self.y, rows[0], keys[0]
+            self._compiled = self._compiled or check(lambda: compiled(self._eager, *first), step, first)
+            self.compile, step = self._compiled is not None, self._compiled or step
+        play = self._steps(step, rows, keys)
+        graph = check(partial(self.capture, play), play) if self.capture else None
+        if graph is None:
+            self.capture = None
+        return Replay(rows, keys, graph or play)

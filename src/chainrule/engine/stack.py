@@ -1,7 +1,7 @@
 """The training step: forward, loss, backward and update, for every run at once."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,15 +21,13 @@ class Stack(Predictor):
     def __init__(self, configs: Sequence[Config], problem: Problem) -> None:
         super().__init__(configs, problem)
         self.by_hand = configs[0].backprop == "manual"
-        self.weights: dict[str, Tensor] = dict(self.network.named_parameters())
         settings: list[Any] = [config.optim for config in configs]
         self.optimizer = OPTIMIZERS[configs[0].optim.name](settings, self.weights, self.dtype)
         self.register_buffer("loss_sum", torch.zeros(self.runs, dtype=torch.float64))
 
-    def _apply(self, *args: Any, **kwargs: Any) -> Self:
-        super()._apply(*args, **kwargs)  # a move to another device may replace the parameters
-        self.weights = dict(self.network.named_parameters())
-        return self
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        return dict(self.network.named_parameters())
 
     def manual_gradients(self, x: Tensor, target: Tensor, mode: Mode) -> tuple[Tensor, Grads]:
         """Each row's loss (R, B), and the gradients of each run's mean loss."""

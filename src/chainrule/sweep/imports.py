@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from types import ModuleType
 
-from platformdirs import user_cache_path
+from chainrule.cache import compile_cache
 
 own_process = False  # the command sets this; a program that calls the Python API keeps its libraries whole
 
@@ -39,8 +39,7 @@ def _import_lightning_lightly() -> None:
 
 @contextmanager
 def heavy_imports(lightning: bool = True) -> Iterator[None]:
-    # Torch's own place for compiled code is the temporary folder, which does not outlive a restart.
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(user_cache_path("chainrule") / "compiled"))
+    compile_cache()  # before torch's compiler is imported, and picks a folder itself
     # OpenMP's threads spin for milliseconds between kernels, which stalls them all once a core is shared.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # The imports make a million objects that live for ever, which the collector would keep walking.

@@ -10,11 +10,11 @@ from chainrule.report.events import (
     PREFIX,
     EventLog,
     Events,
-    Histogram,
     event_files,
     event_sizes,
     rewind_events,
 )
+from chainrule.report.tfrecords import histogram_records, scalar_records
 
 
 def log_losses(folder, losses, first_step=1):
@@ -33,7 +33,9 @@ def test_a_histogram_has_numpys_edges_and_counts(tmp_path, logged):
     values = np.random.default_rng(0).normal(size=500)
     counts, edges = np.histogram(values, 12)
     log = EventLog(tmp_path, 1)
-    log.histograms(3, {"w": Histogram(edges[0], edges[-1], values.sum(), values @ values, counts.tolist())})
+    log.append(
+        *histogram_records(3, "w", np.array([[edges[0], edges[-1], values.sum(), values @ values, *counts]]))
+    )
     log.flush()
 
     (event,) = logged(tmp_path).Histograms("w")
@@ -45,22 +47,28 @@ def test_a_histogram_has_numpys_edges_and_counts(tmp_path, logged):
 
 def test_constant_and_non_finite_values_do_not_stop_the_log(tmp_path, logged):
     log = EventLog(tmp_path, 1)
-    log.scalars(1, {"nan": math.nan, "huge": 1e300})
-    log.histograms(
-        1,
-        {
-            "nan": Histogram(math.nan, math.nan, math.nan, math.nan, [0.0, 0.0]),
-            "inf": Histogram(-math.inf, 1.0, -math.inf, math.inf, [1.0, 1.0]),
-            "zeros": Histogram(0.0, 0.0, 0.0, 0.0, [7.0, 0.0]),
-        },
-    )
+    log.append(*scalar_records(1, ("nan", "huge"), np.array([[math.nan, 1e300]])))
+    runs = [[math.nan] * 4 + [0, 0], [-math.inf, 1, -math.inf, math.inf, 1, 1], [0, 0, 0, 0, 7, 0]]
+    log.append(b"".join(histogram_records(1, "zeros", np.array(runs))))
     log.flush()
 
     events = logged(tmp_path)
     assert math.isnan(events.Scalars("nan")[0].value)
     assert events.Scalars("huge")[0].value == math.inf
-    assert events.Tags()["histograms"] == ["zeros"]
-    assert events.Histograms("zeros")[0].histogram_value.bucket == [7.0]
+    assert [event.histogram_value.bucket for event in events.Histograms("zeros")] == [[7.0]]
+
+
+@pytest.mark.parametrize("step", [1, 127, 128, 20_000])  # a step's own width grows at 2⁷ and 2¹⁴
+def test_each_run_gets_its_own_row_of_scalars(tmp_path, logged, step):
+    tags, values = ("val/loss", "größe", "\1\2"), np.random.default_rng(step).normal(size=(4, 3))
+    values[0] = 0
+    for run, records in enumerate(scalar_records(step, tags, values)):
+        (folder := tmp_path / str(run)).mkdir()
+        log = EventLog(folder, 1)
+        log.append(records)
+        log.flush()
+        stored = [(event.step, event.value) for tag in tags for event in logged(folder).Scalars(tag)]
+        assert stored == [(step, np.float32(value)) for value in values[run]]
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])

@@ -4,6 +4,7 @@ import torch
 from scipy.special import expit, softmax
 
 from chainrule.data import load_dataset
+from chainrule.nn import noise
 from chainrule.nn.losses import BinaryCrossEntropy, CrossEntropy, Quadratic
 from chainrule.problem import Problem
 from chainrule.report.monte_carlo import has_monte_carlo, running_average
@@ -39,7 +40,10 @@ def test_sampled_networks_approach_weight_scaling(train, sweep, logged):
 
     run = TrainedRun.of(record, load_dataset(read_checkpoint(record.folder).config.data))
     val = run.dataset.val
-    scores = [run.predictor.scores(torch.from_numpy(val.x), sample)[0].numpy() for sample in range(10)]
+    scores = [
+        run.predictor.scores(torch.from_numpy(val.x), noise.hashes(seed, len(val)))[0].numpy()
+        for seed in (noise.derive(run.predictor.streams, -2 - network) for network in range(10))
+    ]
     probabilities = softmax(scores, 1).mean(0)
     assert sampled[10] == pytest.approx(-np.log(probabilities[val.y, range(len(val))]).mean(), rel=1e-4)
     assert events.Scalars("dropout/monte_carlo/acc")[9].value == pytest.approx(

@@ -73,10 +73,10 @@ def _graph(function: Callable[..., object], inputs: Sequence[Tensor]) -> torch.f
 
 
 def _for_cuda(function: Callable[..., object], inputs: list[Tensor]) -> Kernel:
-    """Triton kernels, called from Python. A library would need CUDA's toolkit, and a graph hides the calls."""
+    """Triton kernels, whose Python calls a graph hides. A library would need CUDA's toolkit to build."""
     from torch import _inductor
 
-    kernel = _inductor.compile(_graph(function, inputs), inputs, options=OPTIONS)
+    kernel = _inductor.compile(_graph(function, inputs), [*inputs], options=OPTIONS)
     return lambda tensors: kernel(*tensors)
 
 

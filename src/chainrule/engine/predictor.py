@@ -82,9 +82,8 @@ class Predictor(nn.Module):
         return x.to(torch.bfloat16 if self.mixed else self.dtype)
 
     @torch.no_grad()
-    def scores(self, rows: Tensor, sample: int | None = None) -> Tensor:
-        """(B, *shape) rows → (R, outputs, B). With `sample`, each row meets a randomly thinned network."""
-        keys = None if sample is None else noise.hashes(noise.derive(self.streams, -2 - sample), len(rows))
+    def scores(self, rows: Tensor, keys: Tensor | None = None) -> Tensor:
+        """(B, *shape) rows → (R, outputs, B). With (S, B) `keys`, each row meets a thinned network."""
         size, scores = self.chunk_rows, []
         for first in range(0, max(len(rows), 1), size):
             mode = Mode(keys=None if keys is None else keys[:, first : first + size])

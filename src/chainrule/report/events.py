@@ -6,34 +6,17 @@ import struct
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
-import google_crc32c
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
 
+from chainrule.report.tfrecords import record
 from chainrule.runs.files import write_whole
 
 PREFIX = "events.out.tfevents."
 _STAMPED = re.compile(re.escape(PREFIX) + r"(\d{16})\.")
-
-
-class Histogram(NamedTuple):
-    """Bins of equal width from `low` to `high`, and the sums of the values and of their squares."""
-
-    low: float
-    high: float
-    total: float
-    squares: float
-    counts: list[float]
-
-
-def _checksum(data: bytes) -> bytes:
-    """TFRecord's masked CRC-32C. TensorBoard's own writer computes it in Python, a byte at a time."""
-    crc = google_crc32c.value(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def _next_file(folder: Path, purpose: str) -> Path:
@@ -43,12 +26,14 @@ def _next_file(folder: Path, purpose: str) -> Path:
     return folder / f"{PREFIX}{microseconds:016d}.{purpose}"
 
 
-def encode_png(pixels: np.ndarray) -> bytes:
+def encode_png(pixels: np.ndarray, level: int = 1) -> bytes:
     """`pixels` is (height, width, channels) uint8."""
     from PIL import Image
 
     buffer = io.BytesIO()
-    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(buffer, "PNG", compress_level=1)
+    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(
+        buffer, "PNG", compress_level=level
+    )
     return buffer.getvalue()
 
 
@@ -60,10 +45,10 @@ class Events:
         self._add(Event(file_version="brain.Event:2"))
 
     def _add(self, event: Event) -> None:
-        event.wall_time = time.time()
-        data = event.SerializeToString()
-        length = struct.pack("<Q", len(data))
-        self._pending += length + _checksum(length) + data + _checksum(data)
+        self._pending += record(event)
+
+    def append(self, records: bytes) -> None:
+        self._pending += records
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         event = Event(step=step)
@@ -72,25 +57,9 @@ class Events:
             add(tag=tag, simple_value=value)
         self._add(event)
 
-    def histograms(self, step: int, items: Mapping[str, Histogram]) -> None:
-        """One whose range is not finite is left out, since TensorBoard could not draw the others."""
-        event = Event(step=step)
-        for tag, (low, high, total, squares, counts) in items.items():
-            if not 0 <= high - low < float("inf"):
-                continue
-            if low == high:
-                counts = [sum(counts)]
-            width = (high - low) / len(counts)
-            proto = event.summary.value.add(tag=tag).histo
-            proto.min, proto.max, proto.num, proto.sum = low, high, sum(counts), total
-            proto.sum_squares = squares
-            proto.bucket.extend(counts)
-            proto.bucket_limit.extend([low + width * edge for edge in range(1, len(counts) + 1)])
-        self._add(event)
-
     def image(self, step: int, tag: str, pixels: np.ndarray) -> None:
         """`pixels` is (height, width, channels) uint8."""
-        self.png(step, tag, encode_png(pixels))
+        self.png(step, tag, encode_png(pixels, level=0))  # weights look like noise, and do not compress
 
     def png(self, step: int, tag: str, content: bytes) -> None:
         width, height = struct.unpack_from(">II", content, 16)  # where a PNG's header has them

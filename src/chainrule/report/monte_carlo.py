@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from chainrule.engine import scoring
+from chainrule.engine.predictor import Predictor
+from chainrule.nn import noise
 from chainrule.nn.losses import BinaryCrossEntropy, CrossEntropy, Loss
 from chainrule.report.events import Events, event_files
 from chainrule.report.trained import TrainedRun, evenly_spaced
@@ -25,7 +27,7 @@ def write_monte_carlo(run: TrainedRun, probe_rows: int) -> None:
     rows = evenly_spaced(len(split), max(ROWS, probe_rows))
     x, target = torch.from_numpy(split.x[rows]), torch.from_numpy(split.y[rows].T)[None]
     predictor = run.predictor
-    sampled = torch.cat([predictor.scores(x, sample) for sample in range(NETWORKS)])
+    sampled = sampled_scores(predictor, x, NETWORKS)
 
     # The averages stand where the runs of a stack would, so one pass scores them all.
     scores = torch.cat([predictor.scores(x), running_average(sampled, predictor.loss)])
@@ -39,6 +41,14 @@ def write_monte_carlo(run: TrainedRun, probe_rows: int) -> None:
         averaged = {f"dropout/monte_carlo/{name}": values[count] for name, values in metrics.items()}
         events.scalars(count, averaged | scaled)
     events.save_as(run.record.folder, _PURPOSE)
+
+
+def sampled_scores(predictor: Predictor, rows: Tensor, networks: int) -> Tensor:
+    """(networks, outputs, rows) for one run. Small rows go through several networks in a pass."""
+    seeds = noise.hashes(predictor.streams, networks, first=-1 - networks)[0].flip(0)
+    passes = noise.hashes(seeds, len(rows)).split(max(1, predictor.chunk_rows // len(rows)))
+    scores = [predictor.scores(torch.cat([rows] * len(keys)), keys.view(1, -1))[0] for keys in passes]
+    return torch.cat(scores, dim=1).unflatten(1, (networks, -1)).transpose(0, 1)
 
 
 def running_average(scores: Tensor, loss: Loss) -> Tensor:

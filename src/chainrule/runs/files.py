@@ -3,7 +3,7 @@
 import json
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -48,9 +48,9 @@ def write_json(path: Path, version: int, content: dict[str, Any]) -> None:
     write_whole(path, json.dumps({"format": version, **content}).encode())
 
 
-def read_json(path: Path, supported: int) -> dict[str, Any]:
+def read_json(path: Path, supported: int, parse: Callable[[bytes], Any] = json.loads) -> dict[str, Any]:
     try:
-        content = dict(json.loads(path.read_bytes()))
+        content = dict(parse(path.read_bytes()))
     except (ValueError, TypeError):
         content = {}
     check_format(path, content.pop("format", None), supported)

@@ -1,7 +1,6 @@
 """Each run's curves and TensorBoard events."""
 
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,9 @@ import torch
 from torch import Tensor
 
 from chainrule.config.schema import Config
-from chainrule.report.events import EventLog, Histogram, event_sizes, rewind_events
+from chainrule.report.events import EventLog, event_sizes, rewind_events
+from chainrule.report.tfrecords import histogram_records, scalar_records
+from chainrule.training.curves import StackCurves
 from chainrule.training.datamodule import StackData
 from chainrule.training.module import StackModule
 from chainrule.training.probe import Probe, filters
@@ -32,7 +33,7 @@ class Recorder:
 
     def __init__(self, config: Config, data: StackData, folders: Sequence[Path | None]) -> None:
         self.config, self.data, self.folders = config, data, folders
-        self.curves: list[dict[str, list[float]]] = [defaultdict(list) for _ in folders]
+        self.curves = StackCurves(len(folders))
         self.logs: dict[int, EventLog] = {}
         self._probe: Probe | None = None
         self._flushed = time.monotonic()
@@ -50,8 +51,8 @@ class Recorder:
     def save(self) -> list[dict[str, Any]]:
         self.flush()
         return [
-            {"curves": dict(curves), "events": event_sizes(folder) if folder else {}}
-            for curves, folder in zip(self.curves, self.folders, strict=True)
+            {"curves": dict(self.curves[run]), "events": event_sizes(folder) if folder else {}}
+            for run, folder in enumerate(self.folders)
         ]
 
     @torch.no_grad()
@@ -70,23 +71,23 @@ class Recorder:
         return values
 
     def record(self, module: StackModule, runs: list[int], values: dict[str, np.ndarray]) -> None:
-        scalars = {tag: value.tolist() for tag, value in values.items() if value.ndim == 1}
-        histograms = {tag: value.tolist() for tag, value in values.items() if value.ndim == 2}
-        images = {tag: value.astype(np.uint8) for tag, value in values.items() if value.ndim == 4}
-        for place, run in enumerate(runs):
-            own = {tag: column[place] for tag, column in scalars.items()}
-            for tag, value in own.items():
-                if not tag.startswith("dropout/"):
-                    self.curves[run][tag].append(value)
-            if (log := self.logs.get(run)) is None:
-                continue
-            log.scalars(module.epoch, own)
-            if histograms:
-                log.histograms(
-                    module.epoch, {tag: _histogram(rows[place]) for tag, rows in histograms.items()}
-                )
-            for tag, sheets in images.items():
-                log.image(module.epoch, tag, sheets[place])
+        epoch, logs = module.epoch, [self.logs.get(run) for run in runs]
+        scalars = [tag for tag, value in values.items() if value.ndim == 1]
+        curves = tuple(tag for tag in scalars if not tag.startswith("dropout/"))
+        table = np.stack([values[tag] for tag in scalars], axis=1)
+        self.curves.add(runs, curves, table[:, [scalars.index(tag) for tag in curves]])
+        if not self.logs:
+            return
+        columns = [scalar_records(epoch, tuple(scalars), table)]
+        columns += [histogram_records(epoch, tag, value) for tag, value in values.items() if value.ndim == 2]
+        for column in columns:
+            for log, records in zip(logs, column, strict=True):
+                if log:
+                    log.append(records)
+        for tag in (tag for tag, value in values.items() if value.ndim == 4):
+            for log, sheet in zip(logs, values[tag].astype(np.uint8), strict=True):
+                if log:
+                    log.image(epoch, tag, sheet)
         if time.monotonic() - self._flushed > FLUSH_SECONDS:
             self.flush()
 
@@ -94,8 +95,3 @@ class Recorder:
         for log in self.logs.values():
             log.flush()
         self._flushed = time.monotonic()
-
-
-def _histogram(row: list[float]) -> Histogram:
-    low, high, total, squares, *counts = row
-    return Histogram(low, high, total, squares, counts)

@@ -75,11 +75,10 @@ class Predictor(nn.Module):
 
     def features(self, rows: Tensor) -> Tensor:
         """(S, B, *shape) prepared rows, or the bytes of images → the network's input, (S, *shape, B)."""
-        x = as_columns(rows)
         if rows.dtype == torch.uint8 and self.problem.pixel_scale:
-            x = x.to(self.dtype)
-            x = torch.addcmul(per_run(self.pixel_shift, x), x, per_run(self.pixel_scale, x))
-        return x.to(torch.bfloat16 if self.mixed else self.dtype)
+            shift, scale = (per_run(values[None], rows) for values in (self.pixel_shift, self.pixel_scale))
+            rows = torch.addcmul(shift, rows.to(self.dtype), scale)
+        return as_columns(rows.to(torch.bfloat16 if self.mixed else self.dtype))
 
     @torch.no_grad()
     def scores(self, rows: Tensor, keys: Tensor | None = None) -> Tensor:

@@ -38,16 +38,18 @@ class Dropout(Layer):
     def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
         if mode.keys is None or not self.active:
             return x, None
-        # Runs with one seed share their draws, and differ in where they cut them.
-        draws = noise.draw(mode.keys, self.units).float().unsqueeze(1)  # (S, 1, units, B)
-        cut = self.cut.unflatten(0, (len(draws), -1))  # (S, R/S, 1, 1)
-        # Straight into floats: a CPU is several times slower at writing and converting booleans.
-        kept = torch.ge(draws, cut, out=draws.new_empty(*cut.shape[:2], *draws.shape[2:]))
-        mask = kept.to(x.dtype).flatten(0, 1).mul_(self.gain).unflatten(1, self.shape)
+        mask = self._kept(mode.keys).to(x.dtype).mul_(self.gain).unflatten(1, self.shape)
         return widen(x, self.runs) * mask, mask
 
     def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
         return (dy if saved is None else dy * saved), {}
+
+    def _kept(self, keys: Tensor) -> Tensor:
+        """(R, units, B) ones and zeros. Runs with one seed share their draws, and cut them elsewhere."""
+        draws = noise.draw(keys, self.units).float().unsqueeze(1)  # (S, 1, units, B)
+        cut = self.cut.unflatten(0, (len(draws), -1))  # (S, R/S, 1, 1)
+        # Straight into floats: a CPU is several times slower at writing and converting booleans.
+        return torch.ge(draws, cut, out=draws.new_empty(*cut.shape[:2], *draws.shape[2:])).flatten(0, 1)
 
     def to_torch(self, run: int) -> nn.Module:
         return nn.Dropout(self._rates[run])

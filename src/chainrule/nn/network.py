@@ -37,11 +37,12 @@ class Network(Layer):
         return x, tape
 
     def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
+        """Uses up the tape, so that each activation is freed once its gradient is known."""
         grads: Grads = {}
         stop = 0 if need_dx else self.first_learner
         for index in reversed(range(stop, len(self.layers))):
             name, layer = self.layers[index]
-            dx, own = layer.backward(dy, saved[index], need_dx or index > stop)
+            dx, own = layer.backward(dy, saved.pop(), need_dx or index > stop)
             grads.update({f"{name}.{key}": grad for key, grad in own.items()})
             if dx is not None:
                 dy = dx.to(dy.dtype)

@@ -5,6 +5,7 @@ import importlib.util
 import os
 import platform
 import tempfile
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
@@ -61,14 +62,23 @@ class Report:
 
     def whole(self) -> None:
         workload, cache = self._sized(MAIN["digits"]), {"TORCHINDUCTOR_CACHE_DIR": str(self.scratch / "cold")}
-        first, ours, jobs = self.timer.command(workload, 30, **cache), [], []
+        time_ours = {
+            choice: partial(self.timer.command, workload, 30, f"trainer.compile={choice}", **cache)
+            for choice in ("auto", "true")
+        }
+        first = {choice: command() for choice, command in time_ours.items()}
+        ours, jobs = {choice: [] for choice in time_ours}, []
         for _ in range(self.args.rounds):
-            ours.append(self.timer.command(workload, 30, **cache).whole)
+            for choice, command in time_ours.items():
+                ours[choice].append(command().whole)
             jobs.append(self.timer.peer("lightning", workload, 30).whole)
-        runs = round(first.whole / first.epoch / 30)
-        seconds = median(jobs), runs * median(jobs), median(ours), first.whole
-        table("runs", "Lightning, one job", "Lightning, scaled up", "chainrule", "first command", "ratio")
-        row(runs, *(f"{each:.3g} s" for each in seconds), f"{seconds[1] / seconds[2]:.0f}×")
+        runs, job = round(first["auto"].run_epochs / 30), median(jobs)
+        table(
+            "compile", "Lightning, one job", f"Lightning, {runs} jobs", "chainrule", "first command", "ratio"
+        )
+        for choice, times in ours.items():
+            seconds = job, runs * job, median(times), first[choice].whole
+            row(choice, *(f"{each:.4g} s" for each in seconds), f"{runs * job / median(times):.0f}×")
 
     def steady(self) -> None:
         self._side_by_side(MAIN, ["chainrule", "autograd", "lightning", "loop", "vmap", "jax", "tuned_vmap"])

@@ -24,6 +24,10 @@ class Timing:
     accuracy: float
     compiled: bool = False
 
+    @property
+    def run_epochs(self) -> float:
+        return self.whole / self.epoch
+
 
 class Contenders:
     def __init__(self, device: str, roots: dict[str, str | None], scratch: Path) -> None:
@@ -51,8 +55,9 @@ class Contenders:
         seconds = time.perf_counter() - started
         assert process.returncode == 0
         with (self.scratch / f"timed{self._commands}" / "results.csv").open() as file:
-            accuracies = [float(row["val/acc"]) for row in csv.DictReader(file)]
-        return Timing(seconds, seconds / epochs / len(accuracies), fmean(accuracies))
+            rows = list(csv.DictReader(file))
+        run_epochs = sum(int(row["epochs"]) for row in rows)
+        return Timing(seconds, seconds / run_epochs, fmean(float(row["val/acc"]) for row in rows))
 
     def _auto_compiles(self, workload: Workload, extra: list[str]) -> bool:
         """What `auto` picks for the long training, from the line that announces it."""
@@ -69,7 +74,7 @@ class Contenders:
                 self.command(workload, 1, *extra, "trainer.compile=true")
         lengths, fixed = (workload.short, workload.long), f"trainer.compile={self._compiles[key]}"
         short, long = (self.command(workload, epochs, *extra, fixed) for epochs in lengths)
-        epoch = (long.epoch * workload.long - short.epoch * workload.short) / (workload.long - workload.short)
+        epoch = (long.whole - short.whole) / (long.run_epochs - short.run_epochs)
         return Timing(long.whole, epoch, long.accuracy, self._compiles[key])
 
     def peer(self, name: str, workload: Workload, epochs: int) -> Timing:

@@ -13,6 +13,7 @@ class Workload:
     seeds: int
     short: int  # epochs of the two trainings whose difference is the steady cost
     long: int
+    gpu_long: int = 0  # the default is `long`
     rows: int | None = None  # of MNIST or Fashion-MNIST, with a fifth as many to validate on
 
     def arguments(self, scratch: Path, roots: dict[str, str | None]) -> list[str]:
@@ -29,9 +30,8 @@ class Workload:
         return list({line.partition("=")[0]: line for line in lines}.values())
 
     def for_gpu(self) -> "Workload":
-        seeds, longer = (1, 1) if self.seeds == 1 else (8 * self.seeds, 3)
-        data = "mnist" if self.rows else self.data
-        return replace(self, data=data, seeds=seeds, rows=None, long=longer * self.long)
+        seeds, data = 1 if self.seeds == 1 else 8 * self.seeds, "mnist" if self.rows else self.data
+        return replace(self, data=data, seeds=seeds, rows=None, long=self.gpu_long or self.long)
 
 
 def made_up(kind: str, scratch: Path) -> Path:
@@ -58,17 +58,18 @@ RATES = "optim.lr=0.01,0.03 model.dropout=0.1,0.3"
 ONE = "optim.lr=0.01 model.dropout=0.2"
 
 MAIN = {
-    "digits": Workload("digits", "optim.lr=0.01,0.02,0.05,0.1 model.dropout=0,0.1,0.3,0.5", 8, 10, 300),
+    "digits": Workload("digits", "optim.lr=0.01,0.02,0.05,0.1 model.dropout=0,0.1,0.3,0.5", 8, 10, 300, 900),
     "table": Workload(
         "table",
         "optim=adamw model.hidden=[128,128] data.batch_size=64 optim.lr=0.001,0.003 model.dropout=0.1,0.3",
         8,
         2,
         26,
+        150,
     ),
-    "fashion": Workload("fashion_mnist", f"model.hidden=[100] {RATES}", 8, 2, 56, rows=10_000),
-    "lenet": Workload("mnist", "model=lenet5 optim.lr=0.01,0.03 model.dropout=0.2", 4, 1, 10, rows=5_000),
-    "single": Workload("digits", "model.dropout=0.2", 1, 50, 1500),
+    "fashion": Workload("fashion_mnist", f"model.hidden=[100] {RATES}", 8, 2, 56, 36, rows=10_000),
+    "lenet": Workload("mnist", "model=lenet5 optim.lr=0.01,0.03 model.dropout=0.2", 4, 1, 10, 8, rows=5_000),
+    "single": Workload("digits", "model.dropout=0.2", 1, 50, 2000),
 }
 
 # Shapes that nothing was tuned to.
@@ -90,4 +91,5 @@ WIDE = {
     ),
     "tied": Workload("mnist", f"model.hidden=[500] model.tying=0.0625 {ONE}", 2, 1, 15, rows=5_000),
     "recurrent": Workload("digits", f"model=elman {ONE}", 4, 5, 120),
+    "early stopping": Workload("digits", f"{RATES} trainer.patience=10", 8, 3, 300),
 }

@@ -5,8 +5,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from chainrule.engine.numerics import kernels
-from chainrule.engine.runner import Runner, Step, shuffle
+from chainrule.engine.runner import Runner, Step, shuffle, shuffles
 from chainrule.engine.stack import Stack
+from chainrule.nn import noise
 from chainrule.training.keeper import Keeper
 
 NOISY = [
@@ -131,6 +132,13 @@ def test_a_miscompiled_step_is_caught(configs, digits, monkeypatch, caplog):
         each.run(0, 0, 40)
     assert "differs from the eager step" in caplog.text
     torch.testing.assert_close(compiled.stack.state_dict(), eager.stack.state_dict(), rtol=0, atol=0)
+
+
+def test_epochs_shuffled_ahead_are_those_shuffled_singly():
+    streams = noise.seed_keys([0, 5])
+    for epoch, ahead in enumerate(shuffles(streams, 3, 4, 50), 3):
+        places, keys = noise.hashes(noise.derive(streams, epoch), 100).chunk(2, dim=1)
+        torch.testing.assert_close(ahead, (places.argsort(1), keys), rtol=0, atol=0)
 
 
 def test_products_stay_true_float32(device):

@@ -98,13 +98,16 @@ def test_shapes_and_optimizers_just_make_more_stacks(train, capsys):
 
 
 def test_auto_compiles_only_long_work(compose, digits):
-    def compiles(runs, *overrides):
+    def compiles(runs, *overrides, shapes=1):
         config = compose("trainer.accelerator=cpu", *overrides)
-        return compiling_pays(config, check_shape([config], digits, find_hardware(config)), "cpu", runs, 1)
+        return compiling_pays(
+            config, check_shape([config], digits, find_hardware(config)), "cpu", runs, 1, shapes
+        )
 
     assert not compiles(1)
-    assert not compiles(128)
-    assert compiles(128, "trainer.max_epochs=1000")
+    assert not compiles(48)  # the demo
+    assert compiles(128, "trainer.max_epochs=100")
+    assert not compiles(128, "trainer.max_epochs=100", shapes=12)
 
 
 def test_autograd_through_convolutions_is_never_compiled(train, monkeypatch):
@@ -115,7 +118,7 @@ def test_autograd_through_convolutions_is_never_compiled(train, monkeypatch):
 
 def test_without_a_compiler_auto_runs_eagerly(train, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr("chainrule.sweep.stacking.COMPILE_SECONDS", 0)
+    monkeypatch.setattr("chainrule.sweep.stacking.FIRST_COMPILE_SECONDS", 0)
     monkeypatch.setattr("chainrule.engine.runner.compiled", pytest.fail)
     assert train(*QUICK, "trainer.accelerator=cpu").status[0] == "finished"
     with pytest.raises(Exception, match=r"needs a C\+\+ compiler"):

@@ -13,12 +13,17 @@ from chainrule.engine.stack import Stack
 from chainrule.nn import Mode, noise
 
 STEPS_PER_REPLAY = 32
+SHUFFLED_AHEAD = 2**20  # rows; on small data, shuffling one epoch costs as many calls as shuffling ten
+
+
+def shuffles(streams: Tensor, first: int, epochs: int, count: int) -> list[tuple[Tensor, Tensor]]:
+    """For each epoch, each stream's order of the rows and a random key for each place: both (S, count)."""
+    places, keys = noise.hashes(noise.hashes(streams, epochs, first).T, 2 * count).chunk(2, dim=2)
+    return list(zip(places.argsort(dim=2), keys, strict=True))
 
 
 def shuffle(streams: Tensor, epoch: int, count: int) -> tuple[Tensor, Tensor]:
-    """Each stream's order of the rows in an epoch, and a random key for each place in it: both (S, count)."""
-    places, keys = noise.hashes(noise.derive(streams, epoch), 2 * count).chunk(2, dim=1)
-    return places.argsort(dim=1), keys
+    return shuffles(streams, epoch, 1, count)[0]
 
 
 @dataclass(frozen=True)
@@ -75,14 +80,16 @@ class Runner:
         self._eager = Step(stack, ranks)
         self._compiled: Callable[..., object] | None = None
         self._replays: dict[tuple[int, int], Replay] = {}
-        self._shuffled: dict[int, tuple[Tensor, Tensor]] = {}  # of one epoch
+        self._shuffled: dict[int, tuple[Tensor, Tensor]] = {}  # by epoch
 
     @torch.no_grad()
     def run(self, epoch: int, first: int, stop: int) -> None:
         """Train on the epoch's batches from `first` up to `stop`. The epoch's last batch may be short."""
         if epoch not in self._shuffled:
             self._shuffled.clear()
-            self._shuffled[epoch] = shuffle(self.stack.streams, epoch, len(self.x))
+            streams, count = self.stack.streams, len(self.x)
+            epochs = min(max(1, SHUFFLED_AHEAD // (len(streams) * count)), 10)
+            self._shuffled.update(enumerate(shuffles(streams, epoch, epochs, count), epoch))
         start, end = first * self.batch_size, min(stop * self.batch_size, len(self.x))
         while start < end:
             size = min(self.batch_size, end - start)

@@ -120,7 +120,9 @@ class Planner:
             stacks = divide(group, shape, kind, at_least=math.ceil(self.hardware.lanes / len(groups)))
             sizes = Counter(map(len, stacks))
             for stack in stacks:
-                pays = compiling_pays(stack[0].config, shape, kind, len(stack), sizes[len(stack)])
+                pays = compiling_pays(
+                    stack[0].config, shape, kind, len(stack), sizes[len(stack)], len(groups)
+                )
                 yield stack, pays and compiler_available(self.hardware.devices[0])
 
     def _plan(self, entry: Entry, runs: list[Run]) -> Plan:

@@ -22,9 +22,11 @@ SHUFFLE_BYTES_PER_ROW = 32
 # What compiling saves in a step: the calls for each layer, and the extra passes over each activation and,
 # under AdamW, each value of the state.
 SECONDS_SAVED_PER_LAYER = {"cpu": 40e-6, "cuda": 15e-6}
-SECONDS_SAVED_PER_VALUE = {"cpu": 0.4e-9, "cuda": 0.01e-9}
-# Importing the compiler and loading a step from its cache costs about this much.
-COMPILE_SECONDS = 3.0
+SECONDS_SAVED_PER_VALUE = {"cpu": 0.25e-9, "cuda": 0.01e-9}
+# The least saving that is worth it: on a CPU, a quarter of what any command takes to start and end; on a GPU,
+# what importing the compiler and loading a step take.
+LEAST_SECONDS_SAVED = {"cpu": 0.5, "cuda": 3.0}
+FIRST_COMPILE_SECONDS = 5.0
 
 
 def _most_runs(config: Config, shape: "Shape", kind: str) -> int:
@@ -55,12 +57,14 @@ def divide(runs: Sequence[Run], shape: "Shape", kind: str, at_least: int) -> lis
     return [ordered[first : first + size] for first in range(0, len(ordered), size)]
 
 
-def compiling_pays(config: Config, shape: "Shape", kind: str, runs: int, stacks: int) -> bool:
-    """For `stacks` stacks of `runs` runs each."""
+def compiling_pays(config: Config, shape: "Shape", kind: str, runs: int, stacks: int, shapes: int) -> bool:
+    """For `stacks` stacks of `runs` runs each. The more `shapes` a sweep has, the more first compiles it
+    would wait for, so the nearer each must come to paying for its own."""
     trainer, cost = config.trainer, shape.cost
     if cost.convolves and kind == "cpu":  # the compiler's channels-last pooling is slower than torch's own
         return False
     epochs = min(trainer.max_epochs, 3 * trainer.patience) if trainer.patience else trainer.max_epochs
     values = runs * (cost.activations + (cost.state if config.optim.name == "adamw" else 0))
     per_step = cost.layers * SECONDS_SAVED_PER_LAYER[kind] + values * SECONDS_SAVED_PER_VALUE[kind]
-    return stacks * epochs * math.ceil(shape.rows / config.data.batch_size) * per_step > COMPILE_SECONDS
+    saved = stacks * epochs * (shape.rows // min(shape.rows, config.data.batch_size)) * per_step
+    return saved > min(shapes * LEAST_SECONDS_SAVED[kind], FIRST_COMPILE_SECONDS)

@@ -69,11 +69,11 @@ def test_a_diverging_run_is_a_result_and_harms_no_other(train, sweep):
     )
 
 
-@pytest.mark.parametrize("channels", ["[3,5]", "[4,6]", "[17,18]"])
-@pytest.mark.parametrize("precision", [32, "bf16-mixed"])
+@pytest.mark.parametrize("channels", ["[3,5]", "[4,6]", "[8,8]", "[17,18]"])
+@pytest.mark.parametrize("precision", ["precision=32", "precision=bf16-mixed", "tf32=true"])
 def test_nan_does_not_cross_between_the_groups_of_a_convolution(train, channels, precision, device):
     model = ["model=cnn", f"model.channels={channels}", "model.batch_norm=true,false", "model.hidden=[9]"]
-    trainer = [f"trainer.precision={precision}", f"trainer.accelerator={device}", "trainer.max_epochs=1"]
+    trainer = [f"trainer.{precision}", f"trainer.accelerator={device}", "trainer.max_epochs=1"]
     results = train(*model, *QUICK, *trainer, "data.train_size=200", "seed=0,1", "optim.lr=0.01,1e38")
     assert results.status.tolist() == ["finished", "diverged"] * 4
 

@@ -1,5 +1,7 @@
 """Two-dimensional convolution."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -40,25 +42,49 @@ class Conv2d(Layer):
         self.weight = site.weights(channels, inputs, kernel, kernel, fan_in=fan_in, fan_out=fan_out)
         self.bias = site.filled(0.0, channels)
 
+    def _calls(self, x: Tensor) -> int:
+        """One call serves all groups, unless its kernel would multiply across them by zeros: 0 × NaN is NaN.
+
+        Tensor cores merge narrow groups, and a CPU's bfloat16 kernels read channels in pairs.
+        """
+        if x.is_cuda:
+            leaks = x.dtype == torch.bfloat16 or (
+                x.dtype == torch.float32 and torch.backends.cudnn.allow_tf32
+            )
+        else:
+            leaks = x.dtype == torch.bfloat16 and any(channels % 2 for channels in self.weight.shape[1:3])
+        return len(x) if leaks else 1
+
     def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
-        # bfloat16 kernels read channels in pairs. A pair across two groups would let one run's NaN out.
-        if x.dtype == torch.bfloat16 and (self.weight.shape[1] % 2 or self.weight.shape[2] % 2):
-            x = x.float()
-        planes, groups = to_planes(x), len(x)
-        w = self.weight.flatten(0, 1).to(x.dtype, memory_format=torch.channels_last)
-        y = F.conv2d(planes, w, self.bias.flatten().to(x.dtype), self.stride, self.padding, groups=groups)
-        return from_planes(y, self.runs), (planes, w, groups)
+        calls, groups = self._calls(x), len(x) // self._calls(x)
+        planes = [to_planes(part) for part in x.chunk(calls)]
+        weights = self.weight.flatten(0, 1).to(x.dtype, memory_format=torch.channels_last).chunk(calls)
+        ys = [
+            F.conv2d(*operands, self.stride, self.padding, groups=groups)
+            for operands in zip(planes, weights, self.bias.flatten().to(x.dtype).chunk(calls), strict=True)
+        ]
+        return from_planes(_joined(ys, 1), self.runs), (planes, weights, groups)
 
     def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
-        planes, w, groups = saved
-        delta = to_planes(dy).to(planes.dtype)
-        stride, padding = [self.stride] * 2, [self.padding] * 2
-        dx, dw, db = torch.ops.aten.convolution_backward(
-            delta, planes, w, [len(w)], stride, padding, [1, 1], False, [0, 0], groups, [need_dx, True, True]
-        )
-        grads = {"weight": dw.unflatten(0, (self.runs, -1)), "bias": db.view(self.runs, -1)}
-        return (from_planes(dx, groups) if need_dx else None), grads
+        planes, weights, groups = saved
+        geometry = [self.stride] * 2, [self.padding] * 2, [1, 1], False, [0, 0], groups
+        parts = [
+            torch.ops.aten.convolution_backward(
+                to_planes(delta), x, w, [len(w)], *geometry, [need_dx, True, True]
+            )
+            for delta, x, w in zip(dy.chunk(len(planes)), planes, weights, strict=True)
+        ]
+        dxs, dws, dbs = zip(*parts, strict=True)
+        grads = {
+            "weight": _joined(dws, 0).unflatten(0, (self.runs, -1)),
+            "bias": _joined(dbs, 0).view(self.runs, -1),
+        }
+        return (from_planes(_joined(dxs, 1), groups * len(planes)) if need_dx else None), grads
 
     def to_torch(self, run: int) -> nn.Module:
         w, b = self.weight[run], self.bias[run]
         return twin(nn.Conv2d, w.shape[1], len(w), w.shape[2], self.stride, self.padding, weight=w, bias=b)
+
+
+def _joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return torch.cat(list(parts), axis) if len(parts) > 1 else parts[0]

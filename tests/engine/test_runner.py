@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from chainrule.engine.lanes import Lanes
 from chainrule.engine.numerics import kernels
 from chainrule.engine.runner import Runner, Step, shuffle, shuffles
 from chainrule.engine.stack import Stack
@@ -86,22 +85,6 @@ def test_compiled_steps_do_what_eager_ones_do(configs, digits, model, device, ca
         each.run(0, 3, 6)
     assert "Training eagerly" not in caplog.text
     torch.testing.assert_close(compiled.stack.state_dict(), eager.stack.state_dict(), rtol=1e-7, atol=1e-8)
-
-
-@pytest.mark.parametrize("model", MODELS, ids=" ".join)
-def test_parts_of_a_stack_train_it_in_place(configs, digits, model, device):
-    runs = configs(*NOISY, *model, "optim.lr=0.01,0.02")
-    parted, whole = (runner(runs, digits, device) for _ in range(2))
-    if device == "cuda":
-        runners = [Lanes(parted.stack, parted.x, parted.y, 32, compile=False)]
-    else:
-        parts = (parted.stack.part(runs) for runs in (slice(3), slice(3, None)))
-        runners = [Runner(part, parted.x, parted.y, 32, compile=False) for part in parts]
-    for each in (parted, whole):
-        each.stack.optimizer.rate.mul_(0.5)  # a schedule must reach the parts
-    for each in (*runners, whole):
-        each.run(0, 0, 40)
-    torch.testing.assert_close(parted.stack.state_dict(), whole.stack.state_dict(), rtol=1e-7, atol=1e-8)
 
 
 def refusing(play):

@@ -4,7 +4,8 @@ import torch
 from scipy.special import expit, softmax
 
 from chainrule.data import load_dataset
-from chainrule.nn import noise
+from chainrule.engine.predictor import CHUNK_VALUES
+from chainrule.nn import Mode, noise
 from chainrule.nn.losses import BinaryCrossEntropy, CrossEntropy, Quadratic
 from chainrule.problem import Problem
 from chainrule.report.monte_carlo import has_monte_carlo, running_average
@@ -31,7 +32,9 @@ def test_what_the_scores_mean_is_averaged(loss, task, meaning):
     np.testing.assert_allclose(meaning(averages), expected)
 
 
-def test_sampled_networks_approach_weight_scaling(train, sweep, logged):
+@pytest.mark.parametrize("chunk", [2**21, 2**12], ids=["many networks a pass", "many passes a network"])
+def test_sampled_networks_approach_weight_scaling(train, sweep, logged, monkeypatch, chunk):
+    monkeypatch.setitem(CHUNK_VALUES, "cpu", chunk)
     train("model.dropout=0.5", *QUICK)
     (record,) = best_runs(sweep, 1)
     events = logged(record.folder)
@@ -40,8 +43,9 @@ def test_sampled_networks_approach_weight_scaling(train, sweep, logged):
 
     run = TrainedRun.of(record, load_dataset(read_checkpoint(record.folder).config.data))
     val = run.dataset.val
+    x = run.predictor.features(torch.from_numpy(val.x)[None])
     scores = [
-        run.predictor.scores(torch.from_numpy(val.x), noise.hashes(seed, len(val)))[0].numpy()
+        run.predictor.network.forward(x, Mode(keys=noise.hashes(seed, len(val))))[0][0].numpy()
         for seed in (noise.derive(run.predictor.streams, -2 - network) for network in range(10))
     ]
     probabilities = softmax(scores, 1).mean(0)

@@ -76,14 +76,14 @@ def checked(
 
 
 @cache
-def _side_stream(replayed_on: torch.cuda.Stream) -> torch.cuda.Stream:
-    """cuBLAS keeps a workspace for every stream that it has met. Graphs that take turns may share one."""
-    return torch.cuda.Stream(replayed_on.device)
+def _side_stream(device: int) -> torch.cuda.Stream:
+    """One for all graphs: cuBLAS keeps a workspace for every stream that it has met."""
+    return torch.cuda.Stream(device)
 
 
 def capture(play: Play, module: nn.Module, pool: Any) -> Play:
     """Graphs may share a memory pool, since a step leaves its results only in the module's state."""
-    stream, graph = _side_stream(torch.cuda.current_stream()), torch.cuda.CUDAGraph()
+    stream, graph = _side_stream(torch.cuda.current_device()), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):  # also returns to the main stream after a capture that fails
         with undone(module):  # libraries set up workspaces on first use, which no graph can hold

@@ -81,12 +81,10 @@ class Predictor(nn.Module):
         return as_columns(rows.to(torch.bfloat16 if self.mixed else self.dtype))
 
     @torch.no_grad()
-    def scores(self, rows: Tensor, keys: Tensor | None = None) -> Tensor:
-        """(B, *shape) rows → (R, outputs, B). With (S, B) `keys`, each row meets a thinned network."""
-        size, scores = self.chunk_rows, []
-        for first in range(0, max(len(rows), 1), size):
-            mode = Mode(keys=None if keys is None else keys[:, first : first + size])
-            scores.append(self.network.forward(self.features(rows[None, first : first + size]), mode)[0])
+    def scores(self, rows: Tensor) -> Tensor:
+        """(B, *shape) rows → (R, outputs, B)"""
+        chunks = rows[None].split(self.chunk_rows, dim=1)
+        scores = [self.network.forward(self.features(chunk), Mode())[0] for chunk in chunks]
         return (torch.cat(scores, dim=-1) if len(scores) > 1 else scores[0]).to(self.dtype)
 
     def forward(self, rows: Tensor) -> Tensor:

@@ -20,7 +20,6 @@ class Stack(Predictor):
 
     def __init__(self, configs: Sequence[Config], problem: Problem) -> None:
         super().__init__(configs, problem)
-        self.configs = configs
         self.by_hand = configs[0].backprop == "manual"
         settings: list[Any] = [config.optim for config in configs]
         self.optimizer = OPTIMIZERS[configs[0].optim.name](settings, self.weights, self.dtype)
@@ -29,13 +28,6 @@ class Stack(Predictor):
     @property
     def weights(self) -> dict[str, Tensor]:
         return dict(self.network.named_parameters())
-
-    def part(self, runs: slice) -> "Stack":
-        """These runs as a stack of their own, which works in place on this one's state."""
-        part = Stack(self.configs[runs], self.problem).to(self.streams.device)
-        part.load_state_dict({name: tensor[runs] for name, tensor in self.state_dict().items()}, assign=True)
-        part.optimizer.rate = self.optimizer.rate[runs]
-        return part
 
     def manual_gradients(self, x: Tensor, target: Tensor, mode: Mode) -> tuple[Tensor, Grads]:
         """Each row's loss (R, B), and the gradients of each run's mean loss."""

@@ -1,12 +1,14 @@
 """The average of sampled thinned networks, against the weight scaling that stands in for it."""
 
+from itertools import takewhile
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from chainrule.engine import scoring
 from chainrule.engine.predictor import Predictor
-from chainrule.nn import noise
+from chainrule.nn import Dropout, Layer, Mode, noise
 from chainrule.nn.losses import BinaryCrossEntropy, CrossEntropy, Loss
 from chainrule.report.events import Events, event_files
 from chainrule.report.trained import TrainedRun, evenly_spaced
@@ -43,12 +45,33 @@ def write_monte_carlo(run: TrainedRun, probe_rows: int) -> None:
     events.save_as(run.record.folder, _PURPOSE)
 
 
+def _may_draw(layer: Layer) -> bool:
+    """Outside training, only dropout does among our own layers."""
+    return layer.active if isinstance(layer, Dropout) else not type(layer).__module__.startswith("chainrule.")
+
+
+@torch.no_grad()
 def sampled_scores(predictor: Predictor, rows: Tensor, networks: int) -> Tensor:
-    """(networks, outputs, rows) for one run. Small rows go through several networks in a pass."""
-    seeds = noise.hashes(predictor.streams, networks, first=-1 - networks)[0].flip(0)
-    passes = noise.hashes(seeds, len(rows)).split(max(1, predictor.chunk_rows // len(rows)))
-    scores = [predictor.scores(torch.cat([rows] * len(keys)), keys.view(1, -1))[0] for keys in passes]
-    return torch.cat(scores, dim=1).unflatten(1, (networks, -1)).transpose(0, 1)
+    """(networks, outputs, rows) for one run. The layers before the first dropout are passed only once."""
+    network, size = predictor.network, predictor.chunk_rows
+    shared = list(takewhile(lambda layer: not _may_draw(layer), (layer for _, layer in network.layers)))
+    keys = noise.hashes(noise.hashes(predictor.streams, networks, first=-1 - networks)[0].flip(0), len(rows))
+    chunks = []
+    for chunk, chunk_keys in zip(rows.split(size), keys.split(size, dim=1), strict=True):
+        x = _through(shared, predictor.features(chunk[None]), Mode())
+        rest = [layer for _, layer in network.layers[len(shared) :]]
+        passes = [  # few rows go through several networks at once
+            _through(rest, torch.cat([x] * len(own), dim=-1), Mode(keys=own.reshape(1, -1)))[0]
+            for own in chunk_keys.split(size // len(chunk))
+        ]
+        chunks.append(torch.cat(passes, dim=1).unflatten(1, (networks, -1)))
+    return torch.cat(chunks, dim=2).transpose(0, 1).to(predictor.dtype)
+
+
+def _through(layers: list[Layer], x: Tensor, mode: Mode) -> Tensor:
+    for layer in layers:
+        x = layer.forward(x, mode)[0].to(x.dtype)
+    return x
 
 
 def running_average(scores: Tensor, loss: Loss) -> Tensor:

@@ -2,6 +2,8 @@
 
 import gc
 import importlib
+import importlib.util
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -13,28 +15,42 @@ from chainrule.cache import compile_cache
 
 own_process = False  # the command sets this; a program that calls the Python API keeps its libraries whole
 
-# Half of Lightning's import goes to two modules that it barely uses. torchmetrics asks whether scipy.signal
-# has `hamming`. Lightning asks the compiler whether a whole module was compiled, and to keep out of its
-# logging: the command compiles neither.
-_STAND_INS: dict[str, dict[str, object]] = {
-    "scipy.signal": {"hamming": None},
-    "torch._dynamo": {"OptimizedModule": type("OptimizedModule", (), {}), "disable": lambda fn, *_, **__: fn},
-}
 _KNOWN_RELEASES = {"lightning": "2.6.", "torchmetrics": "1.9."}
 
 
+def _import_base_metrics() -> None:
+    """torchmetrics imports every metric, and with them scipy.signal and, where installed, torchvision and
+    transformers. Lightning needs two base classes. The rest is loaded when someone asks for it."""
+    spec = importlib.util.find_spec("torchmetrics")
+    assert spec and spec.loader
+    load = spec.loader.exec_module
+    package = sys.modules["torchmetrics"] = importlib.util.module_from_spec(spec)
+    vars(package).update(__version__=version("torchmetrics"), _logger=logging.getLogger("torchmetrics"))
+    importlib.import_module("torchmetrics.utilities")  # first, or the imports would run in a circle
+    for name, module in (("Metric", "metric"), ("MetricCollection", "collections")):
+        setattr(package, name, getattr(importlib.import_module(f"torchmetrics.{module}"), name))
+
+    def the_rest(name: str) -> object:
+        del package.__getattr__
+        load(package)
+        return getattr(package, name)
+
+    vars(package)["__getattr__"] = the_rest
+
+
 def _import_lightning_lightly() -> None:
-    """The stand-ins are gone afterwards, so whoever needs the real modules gets them."""
+    """Lightning asks torch's compiler whether a whole module was compiled, and to keep out of its logging.
+    The command compiles neither, so a stand-in answers, and is gone afterwards."""
     importlib.import_module("torch")
-    absent = [name for name in _STAND_INS if name not in sys.modules]
-    for name in absent:
-        sys.modules[name] = ModuleType(name)
-        vars(sys.modules[name]).update(_STAND_INS[name])
+    if {"torchmetrics", "torch._dynamo"} & set(sys.modules):
+        return
+    _import_base_metrics()
+    stand_in = sys.modules["torch._dynamo"] = ModuleType("torch._dynamo")
+    vars(stand_in).update(OptimizedModule=type("OptimizedModule", (), {}), disable=lambda fn, *_, **__: fn)
     try:
         importlib.import_module("lightning.pytorch")
     finally:
-        for name in absent:
-            del sys.modules[name]
+        del sys.modules["torch._dynamo"]
 
 
 @contextmanager

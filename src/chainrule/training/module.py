@@ -10,7 +10,6 @@ from torch import Tensor
 
 from chainrule.config.keys import PER_RUN
 from chainrule.config.schema import Config
-from chainrule.engine.lanes import Lanes, splits_into_lanes
 from chainrule.engine.predictor import as_columns
 from chainrule.engine.runner import Runner
 from chainrule.engine.stack import Stack
@@ -83,7 +82,7 @@ class StackModule(LightningModule):
         self.stack = Stack(configs, self.problem).to(self.device)
         self.keeper = Keeper(configs, self.stack.network).to(self.device)
         self.metrics = RunMetrics(self.problem, len(seats)).to(self.device)
-        self._runner: Runner | Lanes | None = None
+        self._runner: Runner | None = None
 
     def full_state(self) -> State:
         """Of all runs, seated or not, on the CPU."""
@@ -143,11 +142,10 @@ class StackModule(LightningModule):
 
     def _train_block(self, block: Block) -> None:
         if self._runner is None:
-            work, ranks = (self.stack, block.x, block.y, block.batch_size), ranks_of(self.trainer)
-            if ranks is None and splits_into_lanes(self.stack):
-                self._runner = Lanes(*work, compile=self._compiles)
-            else:
-                self._runner = Runner(*work, compile=self._compiles, ranks=ranks)
+            ranks = ranks_of(self.trainer)
+            self._runner = Runner(
+                self.stack, block.x, block.y, block.batch_size, compile=self._compiles, ranks=ranks
+            )
         # After a resume, the blocks before `self.batch` are done already.
         self._runner.run(self.epoch, max(block.first, self.batch), block.stop)
         self.batch = max(self.batch, block.stop)

@@ -87,6 +87,17 @@ def test_compiled_steps_do_what_eager_ones_do(configs, digits, model, device, ca
     torch.testing.assert_close(compiled.stack.state_dict(), eager.stack.state_dict(), rtol=1e-7, atol=1e-8)
 
 
+@pytest.mark.gpu
+def test_a_fused_float32_step_follows_the_eager_one(configs, digits, caplog):
+    runs = configs("seed=0,1", "optim.lr=0.01,0.05", "model.activation=tanh", "model.dropout=0.2")
+    fused, eager = (runner(runs, digits, "cuda", 37, each) for each in (True, False))
+    with kernels(torch.device("cuda"), tf32=False, products=0):
+        for each in (fused, eager):
+            each.run(0, 0, 34)
+    assert "Training eagerly" not in caplog.text
+    torch.testing.assert_close(fused.stack.state_dict(), eager.stack.state_dict(), rtol=1e-4, atol=1e-5)
+
+
 def refusing(play):
     raise RuntimeError("operation not permitted when stream is capturing")
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.torch_version import TorchVersion
 
 from chainrule.sweep.hardware import find_hardware
 from chainrule.sweep.preflight import check_shape
@@ -114,6 +115,12 @@ def test_autograd_through_convolutions_is_never_compiled(train, monkeypatch):
     monkeypatch.setattr("chainrule.engine.runner.compiled", pytest.fail)
     run = ["model=cnn", "model.channels=[2,2]", "backprop=autograd", "trainer.compile=true"]
     assert train(*run, *QUICK).status[0] == "finished"
+
+
+def test_an_older_torch_never_compiles_for_a_cpu(train, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.9.1+cpu"))
+    monkeypatch.setattr("chainrule.engine.runner.compiled", pytest.fail)
+    assert train("trainer.accelerator=cpu", "trainer.compile=true", *QUICK).status[0] == "finished"
 
 
 def test_without_a_compiler_auto_runs_eagerly(train, monkeypatch):

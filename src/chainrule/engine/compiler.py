@@ -37,8 +37,11 @@ def compiler_available(device: torch.device) -> bool:
     return shutil.which(os.environ.get("CXX", default)) is not None
 
 
-def compiles_safely(config: Config) -> bool:
-    """Torch 2.13 miscompiles autograd's backward of a narrow convolution, down to writing out of bounds."""
+def compiles_safely(config: Config, device: torch.device) -> bool:
+    """Before 2.13, torch's C++ may update a weight before the backward pass has read it. And 2.13
+    miscompiles autograd's backward of a narrow convolution, down to writing out of bounds."""
+    if device.type == "cpu" and torch.__version__ < "2.13":
+        return False
     return config.backprop == "manual" or not isinstance(config.model, Cnn | Custom)
 
 
@@ -54,8 +57,9 @@ def compiled(step: nn.Module, *example: Tensor) -> Callable[..., object]:
 
     with undone(step), Trace(inputs) as trace:
         flat(*inputs)
-    machine = own[0].device, sorted(torch.cpu.get_capabilities().items()), torch.get_num_threads()
-    trace.digest.update(repr((torch.__version__, machine, OPTIONS)).encode())
+    processor = sorted(torch.cpu.get_capabilities().items()), torch.get_num_threads()
+    card = own[0].is_cuda and (own[0].device, torch.backends.cuda.matmul.allow_tf32)
+    trace.digest.update(repr((torch.__version__, card or processor, OPTIONS)).encode())
     name = trace.digest.hexdigest()
     if name not in _loaded:
         library = compile_cache() / "steps" / f"{name}.pt2"
@@ -76,7 +80,12 @@ def _for_cuda(function: Callable[..., object], inputs: list[Tensor]) -> Kernel:
     """Triton kernels, whose Python calls a graph hides. A library would need CUDA's toolkit to build."""
     from torch import _inductor
 
-    kernel = _inductor.compile(_graph(function, inputs), [*inputs], options=OPTIONS)
+    from chainrule.engine.fusion import fuse_updates
+
+    graph = _graph(function, inputs)
+    if not torch.backends.cuda.matmul.allow_tf32:  # the fused kernel would forgo the tensor cores
+        graph = fuse_updates(graph)
+    kernel = _inductor.compile(graph, [*inputs], options=OPTIONS)
     return lambda tensors: kernel(*tensors)
 
 

@@ -129,5 +129,7 @@ class Planner:
         """Under `auto` a stack goes on as it began, whatever else this command trains."""
         asked = runs[0].config.trainer.compile
         compiles = entry.compiled if asked == "auto" else asked
-        possible = compiles_safely(runs[0].config) and not self.hardware.splits_batches
+        possible = (
+            compiles_safely(runs[0].config, self.hardware.devices[0]) and not self.hardware.splits_batches
+        )
         return Plan(entry, runs, compiles and possible)

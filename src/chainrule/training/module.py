@@ -10,6 +10,7 @@ from torch import Tensor
 
 from chainrule.config.keys import PER_RUN
 from chainrule.config.schema import Config
+from chainrule.engine.compiler import compiles_safely
 from chainrule.engine.predictor import as_columns
 from chainrule.engine.runner import Runner
 from chainrule.engine.stack import Stack
@@ -134,7 +135,8 @@ class StackModule(LightningModule):
 
     @property
     def _compiles(self) -> bool:
-        return self.compiled and len(self.seats) == len(self.configs)
+        whole = len(self.seats) == len(self.configs)
+        return self.compiled and whole and compiles_safely(self.configs[0], self.device)
 
     def training_step(self, batch: Block | Sequence[Tensor], batch_idx: int) -> None:
         optimizer: Any = self.optimizers()

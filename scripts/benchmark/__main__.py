@@ -72,7 +72,7 @@ class Report:
             for choice, command in time_ours.items():
                 ours[choice].append(command().whole)
             jobs.append(self.timer.peer("lightning", workload, 30).whole)
-        runs, job = round(first["auto"].run_epochs / 30), median(jobs)
+        runs, job = first["auto"].run_epochs // 30, median(jobs)
         table(
             "compile", "Lightning, one job", f"Lightning, {runs} jobs", "chainrule", "first command", "ratio"
         )

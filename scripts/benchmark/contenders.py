@@ -23,10 +23,7 @@ class Timing:
     epoch: float  # seconds per run and epoch
     accuracy: float
     compiled: bool = False
-
-    @property
-    def run_epochs(self) -> float:
-        return self.whole / self.epoch
+    run_epochs: int = 0  # that a command trained, over all its runs
 
 
 class Contenders:
@@ -57,7 +54,9 @@ class Contenders:
         with (self.scratch / f"timed{self._commands}" / "results.csv").open() as file:
             rows = list(csv.DictReader(file))
         run_epochs = sum(int(row["epochs"]) for row in rows)
-        return Timing(seconds, seconds / run_epochs, fmean(float(row["val/acc"]) for row in rows))
+        return Timing(
+            seconds, seconds / run_epochs, fmean(float(row["val/acc"]) for row in rows), run_epochs=run_epochs
+        )
 
     def _auto_compiles(self, workload: Workload, extra: list[str]) -> bool:
         """What `auto` picks for the long training, from the line that announces it."""

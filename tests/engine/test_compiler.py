@@ -1,5 +1,6 @@
 """A compiled step is found again by what it computes, and by nothing else."""
 
+import os
 import subprocess
 import sys
 
@@ -68,24 +69,32 @@ def test_a_step_that_branches_on_a_value_is_refused():
     assert step.value.tolist() == [0, 1, 2, 3]
 
 
-def test_a_later_command_needs_no_compiler_and_a_damaged_library_is_rebuilt(tmp_path, monkeypatch):
+def test_a_plain_tensor_attribute_is_compiled_in():
+    constant = torch.tensor([1.0, 2, 3, 4])
+    step = Scaling(lambda value, x: value + x * constant)
+    compiler.compiled(step, torch.ones(4))(torch.full((4,), 2.0))
+    assert step.value.tolist() == [2, 5, 8, 11]
+
+
+def test_a_later_command_needs_no_compiler_and_a_damaged_library_is_rebuilt(tmp_path):
     program = """
 import sys, chainrule.cli
 chainrule.sweep.imports.own_process = True
 status = chainrule.cli.run(["train", "trainer.accelerator=cpu", "trainer.max_epochs=1", *sys.argv[1:]])
-print("imported" if "torch._inductor" in sys.modules else "loaded")
+print("torch._inductor" in sys.modules)
 sys.exit(status)
 """
+    environment = {name: value for name, value in os.environ.items() if name != "TORCHINDUCTOR_CACHE_DIR"}
+    environment["XDG_CACHE_HOME"] = str(tmp_path / "my cache")
 
-    def train(seed):
-        line = [sys.executable, "-c", program, "trainer.compile=true", "model.hidden=[11]", f"seed={seed}"]
-        done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=True)
-        assert not done.stderr
-        return done.stdout.split()[-1]
+    def compiles(seed):
+        line = [sys.executable, "-c", program, "trainer.compile=true", f"seed={seed}"]
+        done = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+        assert "eagerly" not in done.stderr
+        assert done.stdout.split()[-1] == str("Compiling" in done.stderr)
+        return "Compiling" in done.stderr
 
-    steps = compiler.compile_cache() / "steps"
-    before = set(steps.glob("*.pt2"))
-    assert [train(0), train(1)] == ["imported", "loaded"]
-    (library,) = set(steps.glob("*.pt2")) - before
+    assert [compiles(0), compiles(1)] == [True, False]
+    (library,) = tmp_path.rglob("*.pt2")
     library.write_bytes(library.read_bytes()[:5000])
-    assert [train(2), train(3)] == ["imported", "loaded"]
+    assert [compiles(2), compiles(3)] == [True, False]

@@ -52,6 +52,18 @@ def test_only_a_plain_heavy_ball_step_is_fused(configs, digits, monkeypatch, ove
     torch.testing.assert_close(ours.state_dict(), plain.state_dict(), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("overwritten", [False, True])
+def test_a_product_never_moves_past_a_write_to_its_operand(overwritten):
+    def step(w, v, delta, a, alpha, other):
+        gradient = torch.bmm(delta, a)
+        (a if overwritten else other)[0].mul_(2)
+        w.addcmul_(torch.addcmul(gradient, v, alpha, out=v), other, value=-1)
+
+    shapes = [(1, 32, 4), (1, 32, 4), (1, 32, 8), (1, 8, 4), (1, 1, 1), (1, 1, 1)]
+    graph = fuse_updates(compiler._graph(step, [torch.ones(shape) for shape in shapes]))
+    assert ("descend_along_product" in graph.code) != overwritten
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("streams", "sharing", "units", "inputs", "rows"), [(3, 2, 37, 70, 21), (1, 1, 64, 5, 1)]

@@ -1,9 +1,12 @@
 """What a CUDA graph relies on, as far as a CPU can show it, and the graph itself where there is a GPU."""
 
+import signal
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from chainrule import interrupts
 from chainrule.engine.numerics import kernels
 from chainrule.engine.runner import Runner, Step, shuffle, shuffles
 from chainrule.engine.stack import Stack
@@ -132,6 +135,18 @@ def test_a_step_that_does_not_compile_runs_eagerly(configs, digits, monkeypatch,
         each.run(0, 0, 3)
     assert sum("omp.h" in message for message in caplog.messages) == 1
     torch.testing.assert_close(compiled.stack.state_dict(), eager.stack.state_dict(), rtol=0, atol=0)
+
+
+def test_ctrl_c_in_the_compiler_trains_no_step_eagerly(configs, digits, monkeypatch, caplog):
+    def killed(*args):
+        monkeypatch.setattr(interrupts, "received", [signal.SIGINT])
+        raise RuntimeError("C++ compile error")
+
+    monkeypatch.setattr("chainrule.engine.runner.compiled", killed)
+    stopped = runner(configs(*NOISY), digits, compile=True)
+    with pytest.raises(interrupts.Interrupted):
+        stopped.run(0, 0, 3)
+    assert not caplog.text and not stopped.stack.loss_sum.any()
 
 
 def test_a_miscompiled_step_is_caught(configs, digits, monkeypatch, caplog):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from chainrule import interrupts
 from chainrule.errors import first_line
 from chainrule.memory import out_of_memory
 
@@ -68,10 +69,11 @@ def checked(
             return faster
         reason = "it differs from the eager step"
     except Exception as error:  # a compiler raises nearly anything
+        interrupts.check()  # Ctrl-C reaches the C++ compiler too
         if out_of_memory(error):
             raise
         reason = first_line(error)
-    log.warning("Training eagerly, since the faster step cannot be trusted: %s", reason)
+    log.warning("Training eagerly, since the faster step cannot be used: %s", reason)
     return None
 
 

@@ -1,14 +1,18 @@
 """Compiling a whole step of fixed shape with Inductor, and finding it again in a later command."""
 
 import importlib.util
+import io
+import logging
 import os
 import shutil
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +22,9 @@ from chainrule.config.model import Cnn, Custom
 from chainrule.config.schema import Config
 from chainrule.engine.capture import undone
 from chainrule.engine.trace import Trace
+from chainrule.runs.files import write_whole
+
+log = logging.getLogger(__name__)
 
 Kernel = Callable[[list[Tensor]], object]
 
@@ -25,6 +32,9 @@ OPTIONS: dict[str, Any] = {
     "deterministic": True,  # no choice by timing, so that a command repeats bit for bit
     "size_asserts": False,  # the shapes are part of a step's name
     "cpp.min_chunk_size": 8192,  # fewer values than this are not worth waking a second thread
+    # Precompiled headers would leave 300 MB in the temporary folder, and cost more at first than they save.
+    "aot_inductor.precompile_headers": False,
+    "cpp_cache_precompile_headers": False,
 }
 
 _loaded: dict[str, Kernel] = {}  # a sweep's stacks are mostly of one shape
@@ -73,7 +83,7 @@ def _graph(function: Callable[..., object], inputs: Sequence[Tensor]) -> torch.f
     """Traced without values, so a step that branches on one is refused."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    return make_fx(function, tracing_mode="fake")(*inputs)
+    return make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
 
 
 def _for_cuda(function: Callable[..., object], inputs: list[Tensor]) -> Kernel:
@@ -91,20 +101,21 @@ def _for_cuda(function: Callable[..., object], inputs: list[Tensor]) -> Kernel:
 
 def _for_cpu(function: Callable[..., object], inputs: list[Tensor], library: Path) -> Kernel:
     """A C++ library. It loads in milliseconds, where importing the compiler alone takes seconds."""
-    try:
+    with suppress(OSError, BadZipFile):  # absent or damaged
         return _load(library)
-    except RuntimeError:  # absent or damaged
-        from torch import _inductor
+    from torch import _inductor
 
-    program = torch.export.export(_graph(function, inputs), tuple(inputs))
     library.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=library.parent) as drafts:
-        draft = Path(drafts) / library.name
-        _inductor.aoti_compile_and_package(program, package_path=str(draft), inductor_configs=dict(OPTIONS))
-        draft.replace(library)
+    log.warning("Compiling the step, once for this shape of stack. trainer.compile=false does without.")
+    program, package = torch.export.export(_graph(function, inputs), tuple(inputs)), io.BytesIO()
+    _inductor.aoti_compile_and_package(program, package_path=package, inductor_configs=dict(OPTIONS))
+    write_whole(library, package.getbuffer())
     return _load(library)
 
 
 def _load(library: Path) -> Kernel:
-    """What `aoti_load_package` does, without its import of the compiler."""
-    return torch._C._aoti.AOTIModelPackageLoader(str(library), "model", False, 1, -1).run
+    """Torch's own loader imports the compiler, and leaves its unpacked files behind in a killed worker."""
+    with ZipFile(library) as package, TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        package.extractall(folder)
+        (code,) = (path for path in Path(folder).rglob("*") if path.suffix in (".so", ".pyd"))
+        return torch._C._aoti.AOTIModelContainerRunnerCpu(str(code), 1).run

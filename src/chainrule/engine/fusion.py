@@ -6,6 +6,7 @@ multiplies while it waits for the weights. The layers and optimizers know nothin
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 
 aten = torch.ops.aten
@@ -30,6 +31,17 @@ def _is_only_for(node: object, target: object) -> bool:
     return isinstance(node, Node) and node.target is target and len(node.users) == 1
 
 
+def _overwritten(operands: list[Node], start: Node, end: Node) -> bool:
+    """Whether an operation between two others writes to these tensors."""
+    storages, node = [operand.meta["val"].untyped_storage() for operand in operands], start
+    while (node := node.next) is not end:
+        if isinstance(node.target, OpOverload) and node.target._schema.is_mutable:
+            written = node.meta.get("val")
+            if not isinstance(written, Tensor) or written.untyped_storage() in storages:
+                return True
+    return False
+
+
 def _operands(update: Node) -> list[Node] | None:
     """Those of `descend_along_product`, if `update` ends a heavy-ball step along a product that suits it."""
     if update.kwargs != {"value": -1} or len(update.all_input_nodes) != 3:
@@ -42,6 +54,8 @@ def _operands(update: Node) -> list[Node] | None:
         gradient = gradient.all_input_nodes[0]
     if not _is_only_for(gradient, aten.bmm.default):
         return None
+    if _overwritten(gradient.all_input_nodes, gradient, update):
+        return None
     operands = [w, v, *gradient.all_input_nodes, alpha, rate]
     tensors = [operand.meta["val"] for operand in operands]
     _, units, rows = tensors[2].shape
@@ -51,8 +65,9 @@ def _operands(update: Node) -> list[Node] | None:
 
 def fuse_updates(step: GraphModule) -> GraphModule:
     graph = step.graph
-    for update in graph.find_nodes(op="call_function", target=aten.addcmul_.default):
-        if operands := _operands(update):
+    updates = graph.find_nodes(op="call_function", target=aten.addcmul_.default)
+    for update, operands in [(update, _operands(update)) for update in updates]:
+        if operands:
             velocity = update.all_input_nodes[1]
             with graph.inserting_before(update):
                 graph.call_function(torch.ops.chainrule.descend_along_product.default, tuple(operands))

@@ -125,7 +125,10 @@ class Runner:
         if self.compile and rows.shape[2] == self.batch_size:  # the short last batch is not worth a compile
             first = self.x, self.y, rows[0], keys[0]
             self._compiled = self._compiled or check(lambda: compiled(self._eager, *first), step, first)
-            self.compile, step = self._compiled is not None, self._compiled or step
+            if self._compiled:
+                step = self._compiled
+            else:
+                self.compile = False
         play = self._steps(step, rows, keys)
         graph = check(partial(self.capture, play), play) if self.capture else None
         if graph is None:

@@ -56,7 +56,8 @@ class Conv2d(Layer):
         return len(x) if leaks else 1
 
     def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
-        calls, groups = self._calls(x), len(x) // self._calls(x)
+        calls = self._calls(x)
+        groups = len(x) // calls
         planes = [to_planes(part) for part in x.chunk(calls)]
         weights = self.weight.flatten(0, 1).to(x.dtype, memory_format=torch.channels_last).chunk(calls)
         ys = [

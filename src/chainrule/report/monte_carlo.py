@@ -55,11 +55,12 @@ def sampled_scores(predictor: Predictor, rows: Tensor, networks: int) -> Tensor:
     """(networks, outputs, rows) for one run. The layers before the first dropout are passed only once."""
     network, size = predictor.network, predictor.chunk_rows
     shared = list(takewhile(lambda layer: not _may_draw(layer), (layer for _, layer in network.layers)))
-    keys = noise.hashes(noise.hashes(predictor.streams, networks, first=-1 - networks)[0].flip(0), len(rows))
+    rest = [layer for _, layer in network.layers[len(shared) :]]
+    seeds = noise.hashes(predictor.streams, networks, first=-1 - networks)[0].flip(0)  # counters −2, −3, ...
+    keys = noise.hashes(seeds, len(rows))
     chunks = []
     for chunk, chunk_keys in zip(rows.split(size), keys.split(size, dim=1), strict=True):
         x = _through(shared, predictor.features(chunk[None]), Mode())
-        rest = [layer for _, layer in network.layers[len(shared) :]]
         passes = [  # few rows go through several networks at once
             _through(rest, torch.cat([x] * len(own), dim=-1), Mode(keys=own.reshape(1, -1)))[0]
             for own in chunk_keys.split(size // len(chunk))

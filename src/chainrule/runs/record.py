@@ -84,10 +84,8 @@ def read_records(sweep: Path, known: Container[str] = ()) -> tuple[list[Record],
 
 def write_curves(folder: Path, curves: dict[str, list[float]]) -> None:
     """Store the scalars that are taken every epoch: one value for each epoch that the run trained."""
-    content = {"format": FORMAT, "curves": curves}
-    write_whole(
-        folder / CURVES, to_json(content, inf_nan_mode="constants")
-    )  # ten times json's speed on floats
+    # pydantic's parser and writer take a tenth of json's time over floats.
+    write_whole(folder / CURVES, to_json({"format": FORMAT, "curves": curves}, inf_nan_mode="constants"))
 
 
 def read_curves(folder: Path) -> dict[str, list[float]]:

@@ -26,7 +26,7 @@ SECONDS_SAVED_PER_VALUE = {"cpu": 0.25e-9, "cuda": 0.01e-9}
 # The least saving that is worth it: on a CPU, a quarter of what any command takes to start and end; on a GPU,
 # what importing the compiler and loading a step take.
 LEAST_SECONDS_SAVED = {"cpu": 0.5, "cuda": 3.0}
-FIRST_COMPILE_SECONDS = 5.0
+FIRST_COMPILE_SECONDS = 10.0
 
 
 def _most_runs(config: Config, shape: "Shape", kind: str) -> int:

@@ -7,6 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from chainrule import interrupts
+from chainrule.engine.capture import checked
 from chainrule.engine.numerics import kernels
 from chainrule.engine.runner import Runner, Step, shuffle, shuffles
 from chainrule.engine.stack import Stack
@@ -147,6 +148,23 @@ def test_ctrl_c_in_the_compiler_trains_no_step_eagerly(configs, digits, monkeypa
     with pytest.raises(interrupts.Interrupted):
         stopped.run(0, 0, 3)
     assert not caplog.text and not stopped.stack.loss_sum.any()
+
+
+def test_rounding_in_a_bias_before_batch_norm_does_not_fail_the_check(configs, digits):
+    stack = Stack(
+        configs("optim=adamw", "model.batch_norm=true", "trainer.precision=bf16-mixed"), digits.problem
+    )
+    x, y, rows = torch.from_numpy(digits.train.x), torch.from_numpy(digits.train.y), torch.arange(32)[None]
+    step, keys = Step(stack), rows.int()
+
+    def rounding_otherwise():
+        step(x, y, rows, keys)
+        stack.weights["linear1.bias"].neg_()  # it started at 0, and has taken a full step
+
+    assert checked(lambda: rounding_otherwise, lambda: step(x, y, rows, keys), stack=stack)
+    assert not checked(
+        lambda: lambda: step(x, y, rows + 32, keys), lambda: step(x, y, rows, keys), stack=stack
+    )
 
 
 def test_a_miscompiled_step_is_caught(configs, digits, monkeypatch, caplog):

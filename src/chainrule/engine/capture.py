@@ -11,8 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from chainrule import interrupts
+from chainrule.engine.stack import Stack
 from chainrule.errors import first_line
 from chainrule.memory import out_of_memory
+from chainrule.nn.optimizers import AdamW
 
 log = logging.getLogger(__name__)
 
@@ -23,24 +25,31 @@ COMPARED_VALUES = 2**16  # of each tensor
 
 
 @contextmanager
-def undone(module: nn.Module) -> Iterator[list[tuple[Tensor, Tensor]]]:
-    """Each tensor of the module's state and a copy, which is put back afterwards at the same address."""
-    pairs = [(tensor, tensor.clone()) for tensor in module.state_dict().values()]
+def undone(module: nn.Module) -> Iterator[dict[str, Tensor]]:
+    """A copy of the module's state, which is put back afterwards at the same addresses."""
+    before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
     try:
-        yield pairs
+        yield before
     finally:
-        for tensor, before in pairs:
-            tensor.copy_(before)
+        module.load_state_dict(before)
 
 
-def _changes(play: Play, module: nn.Module) -> list[Tensor]:
-    """What `play` would add to each tensor of the module's state, at evenly spread places."""
-    with undone(module) as pairs:
+def _sample(tensor: Tensor) -> Tensor:
+    return tensor.flatten()[:: tensor.numel() // COMPARED_VALUES | 1]
+
+
+def _changes(play: Play, stack: Stack) -> list[Tensor]:
+    """What `play` would add to each tensor of the stack's state, at evenly spread places.
+
+    A bias before batch norm has only rounding for a gradient, which AdamW turns into full steps. So there
+    the biases are judged by their running averages alone.
+    """
+    with undone(stack) as before:
         play()
-        every = [slice(None, None, now.numel() // COMPARED_VALUES | 1) for now, _ in pairs]
         return [
-            (now.flatten()[places] - before.flatten()[places]).nan_to_num(0, 0, 0).cpu()
-            for (now, before), places in zip(pairs, every, strict=True)
+            (_sample(now) - _sample(before[name])).nan_to_num(0, 0, 0).cpu()
+            for name, now in stack.state_dict().items()
+            if not (isinstance(stack.optimizer, AdamW) and name.endswith(".bias"))
         ]
 
 
@@ -58,14 +67,15 @@ def checked(
     reference: Callable[..., object],
     arguments: Sequence[Tensor] = (),
     *,
-    module: nn.Module,
-    tolerance: float,
+    stack: Stack,
 ) -> Faster | None:
     """What `make` returns, if from the same state it does what `reference` does."""
-    wanted = _changes(partial(reference, *arguments), module)
+    wanted = _changes(partial(reference, *arguments), stack)
     try:
         faster = make()
-        if _agree(_changes(partial(faster, *arguments), module), wanted, tolerance):
+        if _agree(
+            _changes(partial(faster, *arguments), stack), wanted, tolerance=0.5 if stack.mixed else 0.05
+        ):
             return faster
         reason = "it differs from the eager step"
     except Exception as error:  # a compiler raises nearly anything

@@ -120,7 +120,7 @@ class Runner:
         """Compiled code rounds differently, and training magnifies that. So one compiled step is held
         against one eager step, and then a whole graph against the same steps without it."""
         rows, keys = (part.clone(memory_format=torch.contiguous_format) for part in (rows, keys))
-        check = partial(checked, module=self.stack, tolerance=0.5 if self.stack.mixed else 0.05)
+        check = partial(checked, stack=self.stack)
         step: Callable[..., object] = self._eager
         if self.compile and rows.shape[2] == self.batch_size:  # the short last batch is not worth a compile
             first = self.x, self.y, rows[0], keys[0]

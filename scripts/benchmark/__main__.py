@@ -96,8 +96,9 @@ class Report:
             fastest = min(peers, key=lambda name: first[name].epoch)
             # Only those that decide a ratio are timed again.
             close = [name for name in peers if name == "loop" or first[name].epoch < 2 * first[fastest].epoch]
+            again = [name for name in names if name in ("chainrule", "one by one", *close)]
             rounds = [first] + [
-                {name: self.timer.steady(name, workload) for name in ("chainrule", *close)}
+                {name: self.timer.steady(name, workload) for name in again}
                 for _ in range(self.args.rounds - 1)
             ]
             epoch = {name: median(each[name].epoch for each in rounds if name in each) for name in names}
@@ -118,10 +119,13 @@ class Report:
         table("workload", "epochs", "auto", "true", "false", "auto over the better")
         for title, workload in self._chosen(MAIN):
             self.timer.command(workload, 1, "trainer.compile=true")
-            for epochs in (workload.short, workload.long):
-                choices = (f"trainer.compile={choice}" for choice in ("auto", True, False))
-                auto, *fixed = (self.timer.command(workload, epochs, choice).whole for choice in choices)
-                row(title, epochs, *(f"{each:.1f} s" for each in (auto, *fixed)), f"{auto / min(fixed):.2f}")
+            for epochs, rounds in ((workload.short, self.args.rounds), (workload.long, 1)):
+                choices = [f"trainer.compile={choice}" for choice in ("auto", True, False)]
+                times = [
+                    [self.timer.command(workload, epochs, c).whole for c in choices] for _ in range(rounds)
+                ]
+                auto, *fixed = map(median, zip(*times, strict=True))
+                row(title, epochs, *(f"{each:.2f} s" for each in (auto, *fixed)), f"{auto / min(fixed):.2f}")
 
     def logging(self) -> None:
         table("workload, 30 epochs", "training", "logging and checkpoints in it", "the summary after it")

@@ -57,7 +57,7 @@ def _import_lightning_lightly() -> None:
 def heavy_imports(lightning: bool = True) -> Iterator[None]:
     compile_cache()  # before torch's compiler is imported, and picks a folder itself
     # OpenMP's threads spin for milliseconds between kernels, which stalls them all once a core is shared.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     # The imports make a million objects that live for ever, which the collector would keep walking.
     collecting = gc.isenabled()
     gc.disable()

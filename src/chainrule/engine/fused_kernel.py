@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-# Measured on an H100. Some larger tiles spill their registers, and take twenty times as long.
+# Among the best of seven on an H100, where one larger tile took twenty times as long.
 TILE_UNITS, TILE_INPUTS, TILE_ROWS, WARPS = 32, 64, 16, 2
 
 

@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 
 aten = torch.ops.aten
 
-# Outside these, cuBLAS's better product outweighs the saving.
+# With more rows the product dominates, and with fewer units a tile is part empty: cuBLAS keeps those.
 MOST_ROWS = 256
 LEAST_UNITS = 32
 

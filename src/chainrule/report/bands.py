@@ -13,9 +13,7 @@ from chainrule.report.events import Events
 from chainrule.report.layout import MEANS, band_folder
 from chainrule.report.standings import Repeats, fold_repeats
 from chainrule.runs.files import DamagedFile
-from chainrule.runs.record import Record, read_curves
-
-Curves = dict[str, list[float]]
+from chainrule.runs.record import Curves, Record, read_curves
 
 
 def write_bands(sweep: Path, records: list[Record]) -> None:

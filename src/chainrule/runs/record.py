@@ -18,6 +18,7 @@ RECORD = "run.json"
 CURVES = "curves.json"
 
 Status = Literal["finished", "diverged", "failed", "interrupted"]
+Curves = dict[str, list[float]]  # by tag, one value for each epoch
 
 
 @cache
@@ -82,11 +83,11 @@ def read_records(sweep: Path, known: Container[str] = ()) -> tuple[list[Record],
     return records, damaged
 
 
-def write_curves(folder: Path, curves: dict[str, list[float]]) -> None:
+def write_curves(folder: Path, curves: Curves) -> None:
     """Store the scalars that are taken every epoch: one value for each epoch that the run trained."""
-    # pydantic's parser and writer take a tenth of json's time over floats.
+    # pydantic's parser and writer are faster than json's over floats.
     write_whole(folder / CURVES, to_json({"format": FORMAT, "curves": curves}, inf_nan_mode="constants"))
 
 
-def read_curves(folder: Path) -> dict[str, list[float]]:
+def read_curves(folder: Path) -> Curves:
     return read_json(folder / CURVES, FORMAT, from_json)["curves"]

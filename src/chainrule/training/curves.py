@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-Curves = dict[str, list[float]]
+from chainrule.runs.record import Curves
 
 
 class StackCurves:

@@ -1,1 +1,1 @@
-name: local # one task at a time on each of trainer.devices
+name: local

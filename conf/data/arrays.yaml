@@ -1,7 +1,2 @@
-# @package _global_
-data:
-  name: arrays
-  path: null # an .npz file
-  val_path: null
-  test_path: null
-  standardize: true
+name: arrays
+standardize: true

@@ -1,4 +1,3 @@
 name: fashion_mnist
-root: null # the folder of the four IDX files; null downloads them
 batch_size: 128
 val_fraction: 0.1 # of the 60,000; the official test set is kept

@@ -1,5 +1,4 @@
 name: gates
-gates: [and, or, not, xor] # `not` is of the first bit
 # Four rows are the whole truth table, so none is held out.
 val_fraction: 0.0
 test_fraction: 0.0

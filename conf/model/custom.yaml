@@ -1,5 +1,4 @@
 name: custom
-dropout: 0.0 # the rate of each Dropout in the list
 # A dense output layer follows these.
 layers:
   - { _target_: Flatten }

@@ -1,7 +1,3 @@
-defaults:
-  - cnn
-  - _self_
-
 name: lenet5
 channels: [6, 16]
 kernels: 5

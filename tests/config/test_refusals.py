@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from chainrule import cli
-from chainrule.sweep.app import CONF
+from chainrule.config.defaults import CONF
 
 MISTAKES = {
     "optim.lrr=1": "no key optim.lrr. Did you mean optim.lr?",
@@ -31,7 +31,7 @@ MISTAKES = {
     "model.hidden=64": "'model.hidden=[64]'",
     "trainer.max_stack=0": "trainer.max_stack=0 is refused",
     "trainer.precision=16": "bf16-mixed",
-    "~optim.lr": "optim.lr is missing",
+    "model=custom ~model.layers": "model.layers is missing",
     "optim.lr=${nowhere}": "nowhere",
     "seed=0,1": "Add -m",
     "seed=range(2)": "Add -m",

@@ -11,8 +11,9 @@ from contextlib import ExitStack
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from chainrule.config.keys import INCIDENTAL, REPEATS, flatten
-from chainrule.runs.record import Record
+from chainrule.config.keys import flatten
+from chainrule.config.schema import INCIDENTAL, REPEATS
+from chainrule.runs.run import Run
 
 
 @pytest.fixture(autouse=True)
@@ -54,10 +55,10 @@ def store(folder):
             "best_epoch": 2,
             "started": float(count),
         }
-        record = Record(
+        record = Run(
             folder / f"lr={config['optim']['lr']},seed={config['seed']}-{count:06}",
             identity=str(count),
-            config=config,
+            values=config,
             choices={"optim": optim},
             overridden=list(overrides),
             **defaults | fields,

@@ -1,7 +1,7 @@
 import numpy as np
 
 from chainrule.report.bands import write_bands
-from chainrule.runs.record import write_curves
+from chainrule.runs.run import write_curves
 
 
 def series(events, tag):

@@ -12,7 +12,7 @@ from chainrule.report.monte_carlo import has_monte_carlo, running_average
 from chainrule.report.ranking import best_runs
 from chainrule.report.trained import TrainedRun
 from chainrule.runs.checkpoint import read_checkpoint
-from chainrule.runs.record import read_records
+from chainrule.runs.run import read_records
 
 QUICK = "trainer.max_epochs=2", "logging.figures=false"
 

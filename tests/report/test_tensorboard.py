@@ -9,7 +9,7 @@ import pytest
 
 from chainrule.report.compare import compare
 from chainrule.report.hparams import write_hparams
-from chainrule.runs.record import read_curves, read_records
+from chainrule.runs.run import read_curves, read_records
 from chainrule.training.probe import SAMPLED_VALUES
 
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from chainrule import UserError
-from chainrule.runs.record import read_records
-from chainrule.sweep.hardware import find_hardware
+from chainrule.runs.run import read_records
+from chainrule.training.hardware import find_hardware
 
 pytest.importorskip("submitit")
 

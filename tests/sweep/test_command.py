@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 import chainrule
 from chainrule import UserError, cli
 from chainrule.engine.stack import Stack
-from chainrule.sweep.identity import folder_name, label
+from chainrule.runs.identity import folder_name, label
 
 QUICK = ["logging.figures=false", "logging.monte_carlo=none", "trainer.max_epochs=2"]
 REPOSITORY = Path(__file__).parents[2]

@@ -1,8 +1,10 @@
 """The short cut through composition, against Hydra's own result."""
 
+from argparse import Namespace
+
 import pytest
 import yaml
-from hydra import compose, initialize_config_dir
+from hydra import compose
 from omegaconf import OmegaConf
 
 from chainrule import cli
@@ -22,7 +24,7 @@ GRIDS = [
 def test_jobs_are_what_hydra_composes(grid, tmp_path):
     jobs = app.compose(*grid)
     assert len(jobs) > 1
-    with initialize_config_dir(str(app.CONF), version_base="1.3", job_name="train"):
+    with app._hydra(Namespace(config_path=None, config_dir=None)):
         for job in jobs[:: max(1, len(jobs) // 3)]:
             wanted = compose("config", job.overrides, return_hydra_config=True)
             files = job.hydra_files(tmp_path)

@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 import chainrule
 from chainrule import cli
 from chainrule.engine.runner import Runner
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 from chainrule.sweep import ledger
 from chainrule.training.datamodule import Loader, StackData
 from chainrule.training.module import StackModule
@@ -128,7 +128,7 @@ def test_a_second_ctrl_c_ends_the_command_as_an_interruption(sweep, monkeypatch,
 
 
 def test_death_between_two_runs_of_one_stack(train, sweep, undisturbed, monkeypatch):
-    write = Record.write
+    write = Run.write
 
     def dying(self):
         write(self)
@@ -136,7 +136,7 @@ def test_death_between_two_runs_of_one_stack(train, sweep, undisturbed, monkeypa
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(Record, "write", dying)
+        patched.setattr(Run, "write", dying)
         train(*SWEEP)
     (finished,) = sweep.glob("*/best.ckpt")
     written = finished.stat().st_mtime_ns

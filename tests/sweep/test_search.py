@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from chainrule import UserError, cli
-from chainrule.runs.record import read_records
+from chainrule.runs.run import read_records
 
 pytest.importorskip("optuna")
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.torch_version import TorchVersion
 
-from chainrule.sweep.hardware import find_hardware
-from chainrule.sweep.preflight import check_shape
-from chainrule.sweep.stacking import compiling_pays
+from chainrule.training.hardware import find_hardware
+from chainrule.training.preflight import check_shape
+from chainrule.training.stacking import compiling_pays
 
 QUICK = ["logging.figures=false", "logging.monte_carlo=none", "trainer.max_epochs=3"]
 NOISY = ["trainer.precision=64", "model.input_dropout=0.1", "optim.schedule=cosine", *QUICK]
@@ -125,7 +125,7 @@ def test_an_older_torch_never_compiles_for_a_cpu(train, monkeypatch):
 
 def test_without_a_compiler_auto_runs_eagerly(train, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr("chainrule.sweep.stacking.FIRST_COMPILE_SECONDS", 0)
+    monkeypatch.setattr("chainrule.training.stacking.FIRST_COMPILE_SECONDS", 0)
     monkeypatch.setattr("chainrule.engine.runner.compiled", pytest.fail)
     assert train(*QUICK, "trainer.accelerator=cpu").status[0] == "finished"
     with pytest.raises(Exception, match=r"needs a C\+\+ compiler"):

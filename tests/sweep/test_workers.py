@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from chainrule import UserError
-from chainrule.runs.record import read_records
+from chainrule.runs.run import read_records
 
 CPU = "trainer.accelerator=cpu"
 

@@ -5,7 +5,7 @@ from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader, TensorDataset
 
 import chainrule
-from chainrule.runs.record import read_curves
+from chainrule.runs.run import read_curves
 from chainrule.training.module import StackModule
 
 QUICK = ["logging.figures=false", "logging.monte_carlo=none"]

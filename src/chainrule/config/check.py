@@ -5,21 +5,16 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, get_args
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
+from chainrule.config.keys import option_names, sections
 from chainrule.config.schema import Config
 from chainrule.errors import UserError, did_you_mean
 
 GROUPS = ("data", "model", "optim", "trainer", "cluster", "search", "experiment")
 _SYNONYMS = {"epochs": "max_epochs", "learning_rate": "lr", "optimizer": "optim", "dataset": "data"}
-
-
-def _sections(annotation: Any) -> list[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return [annotation]
-    return [section for member in get_args(annotation) for section in _sections(member)]
 
 
 @cache
@@ -28,12 +23,9 @@ def _owners() -> dict[str, list[str]]:
     owners: dict[str, list[str]] = {group: [] for group in GROUPS}
     for name, field in Config.model_fields.items():
         owners[name] = []
-        for section in _sections(field.annotation):
-            options = (
-                get_args(section.model_fields["name"].annotation) if "name" in section.model_fields else ()
-            )
+        for section in sections(field.annotation):
             for key in section.model_fields:
-                owners.setdefault(f"{name}.{key}", []).extend(options)
+                owners.setdefault(f"{name}.{key}", []).extend(option_names(section))
     return owners
 
 

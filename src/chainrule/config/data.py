@@ -4,23 +4,35 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from chainrule.config.section import Count, Fraction, Natural, NonNegative, Section, Seed, Text
+from chainrule.config.keys import (
+    Count,
+    Fraction,
+    Location,
+    Natural,
+    NonNegative,
+    Repeat,
+    SameData,
+    Section,
+    Seed,
+    Text,
+    Verbatim,
+)
 
 # One name needs no brackets: `data.ignore=id`.
 Texts = Annotated[list[Text], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 
 
 class CommonData(Section):
-    task: Literal["auto", "classification", "multilabel", "regression"]
-    batch_size: Count
-    train_size: Count | None
-    val_fraction: Fraction
-    test_fraction: Fraction
-    split: Literal["random", "ordered"]
-    split_seed: Seed
-    folds: Annotated[int, Field(ge=2)] | None
-    fold: Natural
-    standardize: bool
+    task: Literal["auto", "classification", "multilabel", "regression"] = "auto"
+    batch_size: SameData[Count] = 32
+    train_size: SameData[Count | None] = None  # use only this many training rows
+    val_fraction: Fraction = 0.15
+    test_fraction: Fraction = 0.15
+    split: Literal["random", "ordered"] = "random"
+    split_seed: Repeat[Seed] = 0
+    folds: Annotated[int, Field(ge=2)] | None = None
+    fold: Repeat[Natural] = 0
+    standardize: SameData[bool] = False
 
     @model_validator(mode="after")
     def _fold_exists(self) -> Self:
@@ -35,12 +47,18 @@ class Digits(CommonData):
 
 class NamedData(CommonData):
     name: Literal["mnist", "fashion_mnist", "cifar10"]
-    root: Text | None
+    root: Location = None  # the folder of the release's files; null downloads them
 
 
 class Gates(CommonData):
     name: Literal["gates"]
-    gates: Annotated[list[Literal["and", "or", "not", "xor"]], Field(min_length=1)]
+    # `not` is of the first bit.
+    gates: Annotated[list[Literal["and", "or", "not", "xor"]], Field(min_length=1)] = [
+        "and",
+        "or",
+        "not",
+        "xor",
+    ]
 
 
 class FivePoints(CommonData):
@@ -48,30 +66,30 @@ class FivePoints(CommonData):
 
 
 class Drawn(CommonData):
-    rows: Count
-    draw_seed: Seed
+    rows: Count = 2000
+    draw_seed: Seed = 0
 
 
 class Noisy(Drawn):
     name: Literal["bumps", "moons", "roads"]
-    noise: NonNegative
+    noise: NonNegative = 0.0  # a standard deviation: of a height, a coordinate or a pixel
 
 
 class Regions(Drawn):
     name: Literal["regions"]
-    shape: Literal["half_plane", "convex", "union"]
+    shape: Literal["half_plane", "convex", "union"] = "convex"
 
 
 class TemporalXor(Drawn):
     name: Literal["temporal_xor"]
-    window: Annotated[int, Field(ge=1, le=1000)]
+    window: Annotated[int, Field(ge=1, le=1000)] = 6  # bits that are seen before each guess
 
 
 class OwnData(CommonData):
     name: str
-    path: Text | None
-    val_path: Text | None
-    test_path: Text | None
+    path: Location = None
+    val_path: Location = None
+    test_path: Location = None
 
 
 class Arrays(OwnData):
@@ -80,8 +98,11 @@ class Arrays(OwnData):
 
 class Images(OwnData):
     name: Literal["images"]
-    image_size: Count | Annotated[list[Count], Field(min_length=2, max_length=2)] | Literal["auto"]
-    channels: Literal["auto", 1, 3]
+    # A side or [height, width]. auto keeps a common size of up to 64, else takes 32.
+    image_size: SameData[
+        Count | Annotated[list[Count], Field(min_length=2, max_length=2)] | Literal["auto"]
+    ] = "auto"
+    channels: SameData[Literal["auto", 1, 3]] = "auto"  # auto is 1 if every image is grey
 
 
 class TableFormat(Section):
@@ -89,21 +110,22 @@ class TableFormat(Section):
 
     encoding: Text = "utf-8"
     separator: Literal["tab", "space"] | Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    header_row: Count | None = None
+    header_row: Count | None = None  # from 1
     sheet: Text | None = None
     decimal: Literal["auto", "point", "comma"] = "auto"
     date_order: Literal["auto", "day_first", "month_first"] = "auto"
-    missing: Texts = Field(default_factory=list)
-    not_missing: Texts = Field(default_factory=list)
+    missing: Texts = []  # cells that mean no value, besides blank, NA, n/a, NaN, null and ?
+    not_missing: Texts = []  # those of the usual ones that are values here
 
 
 class Table(OwnData, TableFormat):
     name: Literal["table"]
-    target: Text | list[Text] | None
-    ignore: Texts
-    categorical: Texts
-    numeric: Texts
-    max_categories: Count
+    # Columns, by name or pattern.
+    target: Verbatim[Text | list[Text] | None] = None
+    ignore: SameData[Texts] = []
+    categorical: SameData[Texts] = []
+    numeric: SameData[Texts] = []
+    max_categories: SameData[Count] = 100  # of one column
 
 
 Generated = Gates | FivePoints | Noisy | Regions | TemporalXor

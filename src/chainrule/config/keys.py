@@ -1,26 +1,67 @@
-"""Dotted keys, and the part that each plays in a sweep."""
+"""Keys: the base of every section, the kinds of value they hold, and the role that each plays in a sweep."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from enum import Enum, auto
+from typing import Annotated, Any, TypeVar, get_args
 
-# May differ between the runs of one stack.
-PER_RUN = frozenset(
-    {"seed", "model.dropout", "model.input_dropout", "trainer.patience"}
-    | {f"optim.{key}" for key in ("lr", "momentum", "l1", "l2", "weight_decay", "max_norm", "clip_norm")}
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-# Say where and how to run, or where files lie. They are no part of a run's identity.
-INCIDENTAL = frozenset(
-    {"name", "output_dir", "logging", "cluster", "search", "rerun", "init_from"}
-    | {f"data.{key}" for key in ("root", "path", "val_path", "test_path")}
-    | {
-        f"trainer.{key}"
-        for key in ("accelerator", "devices", "strategy", "compile", "max_stack", "checkpoint_seconds")
-    }
-)
 
-# Runs that differ only in these repeat one setting, and are folded together.
-REPEATS = frozenset({"seed", "data.fold", "data.split_seed"})
+class Section(BaseModel):
+    """A field's default is its key's *neutral value*: what runs did before the key existed.
+
+    A neutral key stays out of a run's identity, and a stored file that lacks it is read with it. So a
+    default never changes here. A data set or a model that needs another value sets it in conf/.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
+
+
+class Role(Enum):
+    PER_RUN = auto()  # may differ between the runs of one stack
+    INCIDENTAL = auto()  # says where or how to run, and is no part of a run's identity
+    REPEAT = auto()  # runs that differ only in these repeat one config, and are averaged
+    SAME_DATA = auto()  # runs that differ in this `data` key still answer one question, and rank together
+    VERBATIM = auto()  # a path or a name, which the command takes as it stands
+
+
+T = TypeVar("T")
+PerRun = Annotated[T, Role.PER_RUN]
+Incidental = Annotated[T, Role.INCIDENTAL]
+Repeat = Annotated[T, Role.REPEAT]
+SameData = Annotated[T, Role.SAME_DATA]
+Verbatim = Annotated[T, Role.VERBATIM]
+
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+# Hydra reads `name=2027` as a number.
+Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
+Location = Incidental[Verbatim[Text | None]]  # what lies there counts, and not where it lies
+
+
+def sections(annotation: Any) -> list[type[Section]]:
+    """The sections that a field may hold: one for each option of its group."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return [annotation]
+    return [section for member in get_args(annotation) for section in sections(member)]
+
+
+def option_names(section: type[Section]) -> tuple[str, ...]:
+    return get_args(section.model_fields["name"].annotation) if "name" in section.model_fields else ()
+
+
+def keys_with(role: Role, section: type[Section]) -> frozenset[str]:
+    """The dotted keys below `section` that have this role. A key may stand for a whole section."""
+    keys = set()
+    for name, field in section.model_fields.items():
+        if role in field.metadata:
+            keys.add(name)
+        keys |= {f"{name}.{key}" for inner in sections(field.annotation) for key in keys_with(role, inner)}
+    return frozenset(keys)
 
 
 def flatten(tree: Mapping[str, Any], without: Collection[str] = (), prefix: str = "") -> dict[str, Any]:
@@ -47,3 +88,9 @@ def lookup(tree: Any, key: str) -> Any:
         else:
             return None
     return tree
+
+
+def replaced(tree: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+    """A copy of `tree` with one value changed, which shares all other branches with it."""
+    first, _, rest = key.partition(".")
+    return {**tree, first: replaced(tree.get(first) or {}, rest, value) if rest else value}

@@ -4,17 +4,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from chainrule.config.section import Count, Fraction, Natural, Positive, Section
+from chainrule.config.keys import Count, Fraction, Natural, PerRun, Positive, Section
 
 ActivationName = Literal["relu", "sigmoid", "tanh", "softplus", "piecewise_linear", "linear", "step", "sign"]
 InitName = Literal["auto", "he", "xavier", "normal", "uniform", "zeros"]
 
 
 class CommonModel(Section):
-    init: InitName
-    init_scale: Positive
-    input_dropout: Fraction
-    output_activation: ActivationName
+    init: InitName = "auto"
+    init_scale: Positive = 1.0
+    input_dropout: PerRun[Fraction] = 0.0
+    output_activation: ActivationName = "linear"
 
 
 class SingleLayer(CommonModel):
@@ -34,14 +34,14 @@ class Threshold(CommonModel):
 
 
 class Layered(CommonModel):
-    hidden: list[Count]
-    activation: ActivationName
-    dropout: Fraction
+    hidden: list[Count] = [64]
+    activation: ActivationName = "relu"
+    dropout: PerRun[Fraction] = 0.0  # after each dense hidden layer
 
 
 class FeedForward(Layered):
-    batch_norm: bool
-    tying: Annotated[float, Field(gt=0, le=1)] | None
+    batch_norm: bool = False
+    tying: Annotated[float, Field(gt=0, le=1)] | None = None
 
 
 class Mlp(FeedForward):
@@ -50,13 +50,13 @@ class Mlp(FeedForward):
 
 class Cnn(FeedForward):
     name: Literal["cnn", "lenet5"]
-    channels: Annotated[list[Count], Field(min_length=1)]
+    channels: Annotated[list[Count], Field(min_length=1)] = [32, 64]
     # Each of these is one value for all convolutions, or a list with one for each.
-    kernels: Count | list[Count]
-    strides: Count | list[Count]
-    padding: Literal["same"] | Natural | list[Natural]
-    pool: Count | list[Count]
-    pooling: Literal["max", "avg"]
+    kernels: Count | list[Count] = 3
+    strides: Count | list[Count] = 1
+    padding: Literal["same"] | Natural | list[Natural] = "same"
+    pool: Count | list[Count] = 2  # 1 is no pooling
+    pooling: Literal["max", "avg"] = "max"
 
     @model_validator(mode="after")
     def _one_value_per_convolution(self) -> Self:
@@ -72,12 +72,12 @@ class Cnn(FeedForward):
 
 class Recurrent(Layered):
     name: Literal["elman"]
-    hidden: Annotated[list[Count], Field(min_length=1)]
+    hidden: Annotated[list[Count], Field(min_length=1)] = [64]  # the recurrent layer, then any dense ones
 
 
 class Custom(CommonModel):
     name: Literal["custom"]
-    dropout: Fraction
+    dropout: PerRun[Fraction] = 0.0  # of each Dropout in the list
     layers: list[dict[str, Any]]  # each has `_target_`, a Layer class, and that class's options
 
 

@@ -5,41 +5,57 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from chainrule.config.cluster import ClusterConfig, SearchConfig
 from chainrule.config.data import DataConfig
-from chainrule.config.keys import PER_RUN, flatten
+from chainrule.config.keys import (
+    Count,
+    Fraction,
+    Incidental,
+    Location,
+    Natural,
+    NonNegative,
+    PerRun,
+    Positive,
+    Repeat,
+    Role,
+    Section,
+    Seed,
+    Text,
+    Verbatim,
+    flatten,
+    keys_with,
+)
 from chainrule.config.model import ModelConfig
-from chainrule.config.placement import ClusterConfig, SearchConfig
-from chainrule.config.section import Count, Fraction, Natural, NonNegative, Positive, Section, Seed, Text
 
 
 class CommonOptim(Section):
-    lr: NonNegative
-    momentum: NonNegative
-    l1: NonNegative
-    l2: NonNegative
-    weight_decay: NonNegative
-    max_norm: NonNegative
-    clip_norm: NonNegative
-    schedule: Literal["constant", "cosine", "step"]
-    step_epochs: Count
-    step_factor: NonNegative
+    lr: PerRun[NonNegative] = 0.05
+    momentum: PerRun[NonNegative] = 0.9
+    l1: PerRun[NonNegative] = 0.0
+    l2: PerRun[NonNegative] = 0.0
+    weight_decay: PerRun[NonNegative] = 0.0
+    max_norm: PerRun[NonNegative] = 0.0  # of each unit's incoming weights; 0 is no limit
+    clip_norm: PerRun[NonNegative] = 0.0  # of a run's whole gradient; 0 is no limit
+    schedule: Literal["constant", "cosine", "step"] = "constant"
+    step_epochs: Count = 10  # schedule=step multiplies the rate by step_factor this often
+    step_factor: NonNegative = 0.1
 
 
 class Sgd(CommonOptim):
     name: Literal["sgd"]
-    momentum_kind: Literal["heavy_ball", "nesterov", "one_step"]
+    momentum_kind: Literal["heavy_ball", "nesterov", "one_step"] = "heavy_ball"
 
 
 class AdamW(CommonOptim):
     name: Literal["adamw"]
-    momentum: Fraction  # β₁
-    beta2: Fraction
-    eps: Positive
+    momentum: PerRun[Fraction] = 0.9  # β₁
+    beta2: Fraction = 0.999
+    eps: Positive = 1e-8
 
 
 class Augment(Section):
-    shift: Natural
-    flip: bool
+    shift: Natural = 0  # pixels, in each direction
+    flip: bool = False
 
 
 def _precision(value: object) -> object:
@@ -48,17 +64,17 @@ def _precision(value: object) -> object:
 
 
 class Trainer(Section):
-    max_epochs: Count
-    patience: Count | None
-    monitor: str
-    accelerator: Literal["auto", "cpu", "gpu", "cuda"]
-    devices: Count | Literal["auto", -1] | Annotated[list[Natural], Field(min_length=1)]
-    strategy: Literal["auto", "ddp"]
-    precision: Annotated[Literal[32, 64, "bf16-mixed"], BeforeValidator(_precision)]
-    tf32: bool
-    compile: bool | Literal["auto"]
-    max_stack: Count | Literal["auto"]
-    checkpoint_seconds: NonNegative
+    max_epochs: Count = 30
+    patience: PerRun[Count | None] = None  # epochs without improvement before a run stops
+    monitor: str = "val/loss"
+    accelerator: Incidental[Literal["auto", "cpu", "gpu", "cuda"]] = "auto"
+    devices: Incidental[Count | Literal["auto", -1] | Annotated[list[Natural], Field(min_length=1)]] = 1
+    strategy: Incidental[Literal["auto", "ddp"]] = "auto"
+    precision: Annotated[Literal[32, 64, "bf16-mixed"], BeforeValidator(_precision)] = 32
+    tf32: bool = False
+    compile: Incidental[bool | Literal["auto"]] = "auto"
+    max_stack: Incidental[Count | Literal["auto"]] = "auto"
+    checkpoint_seconds: Incidental[NonNegative] = 60
 
 
 LessonName = Literal[
@@ -76,33 +92,41 @@ LessonName = Literal[
 
 
 class Logging(Section):
-    tensorboard: bool
-    every: Natural | Literal["auto"]
-    probe_rows: Annotated[int, Field(ge=2)]
-    monte_carlo: Literal["best", "all", "none"]
-    figures: bool
-    lesson: LessonName | None
+    tensorboard: bool = True
+    every: Natural | Literal["auto"] = "auto"  # epochs between histograms and dropout statistics; 0 is never
+    probe_rows: Annotated[int, Field(ge=2)] = 256
+    monte_carlo: Literal["best", "all", "none"] = "best"
+    figures: bool = True
+    lesson: LessonName | None = None  # the table and figure that a preset ends in
 
 
 class Config(Section):
-    name: Text | None
-    output_dir: Text
-    seed: Seed
+    # Runs go to <output_dir>/<name>. null is the experiment's name, else <data>-<model>.
+    name: Location = None
+    output_dir: Incidental[Verbatim[Text]] = "outputs"
+    seed: PerRun[Repeat[Seed]] = 0
     data: DataConfig
-    augment: Augment
+    augment: Augment = Field(default_factory=Augment)
     model: ModelConfig
-    loss: Literal["auto", "cross_entropy", "binary_cross_entropy", "quadratic", "hinge"]
-    class_weights: Literal["balanced"] | None
+    loss: Literal["auto", "cross_entropy", "binary_cross_entropy", "quadratic", "hinge"] = "auto"
+    class_weights: Literal["balanced"] | None = None
     optim: Annotated[Sgd | AdamW, Field(discriminator="name")]
-    init_from: Text | None
-    backprop: Literal["manual", "autograd"]
-    trainer: Trainer
-    callbacks: dict[str, dict[str, Any]]  # each has `_target_`, a Lightning callback, and its options
-    logging: Logging
-    cluster: ClusterConfig
-    search: SearchConfig
-    rerun: bool
+    init_from: Location = None
+    backprop: Literal["manual", "autograd"] = "manual"
+    trainer: Trainer = Field(default_factory=Trainer)
+    callbacks: dict[str, dict[str, Any]] = {}  # each has `_target_`, a Lightning callback, and its options
+    logging: Incidental[Logging] = Field(default_factory=Logging)
+    cluster: Incidental[ClusterConfig]
+    search: Incidental[SearchConfig]
+    rerun: Incidental[bool] = False  # true replaces finished runs
 
     def stack_key(self) -> str:
         """Equal for runs that can share a stack."""
         return json.dumps(flatten(self.model_dump(), without=PER_RUN), default=str)
+
+
+PER_RUN = keys_with(Role.PER_RUN, Config)
+INCIDENTAL = keys_with(Role.INCIDENTAL, Config)
+REPEATS = keys_with(Role.REPEAT, Config)
+SAME_DATA = keys_with(Role.SAME_DATA, Config)
+VERBATIM = keys_with(Role.VERBATIM, Config)

@@ -75,7 +75,7 @@ def _fold(rows: np.ndarray, folds: int, fold: int, ordered: bool) -> tuple[np.nd
 
 
 def write_split(dataset: Dataset, path: Path) -> None:
-    """Record the part that each row went to: by its place in its file, or by the name of its image."""
+    """Run the part that each row went to: by its place in its file, or by the name of its image."""
     with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8", errors="replace") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["row" if dataset.train.files is None else "file", "split"])

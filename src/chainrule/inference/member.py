@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from chainrule.build import load_predictor
 from chainrule.data.features import restored_features
 from chainrule.data.targets import Targets
-from chainrule.engine.predictor import Predictor
 from chainrule.runs.checkpoint import Checkpoint
 
 
@@ -24,7 +24,7 @@ class Member:
         self.checkpoint = checkpoint
         self.features = restored_features(checkpoint.preparation)
         self.targets = Targets(**checkpoint.preparation["targets"])
-        self.predictor = Predictor.of([checkpoint])
+        self.predictor = load_predictor([checkpoint])
 
     def outcome(self, prepared: np.ndarray) -> Outcome:
         # Arrays from polars and from memory maps are read-only, which torch does not allow for.

@@ -2,8 +2,7 @@
 
 import torch
 
-from chainrule.config.schema import Config
-from chainrule.engine.stack import Stack
+from chainrule.build import build_stack
 from chainrule.lessons.lesson import Evidence, Lesson, scores
 from chainrule.lessons.panels import Line, line_plot, loss_curves
 from chainrule.nn import Mode
@@ -46,7 +45,7 @@ def teach(evidence: Evidence) -> Lesson:
 
 def _first_gradients(run: TrainedRun) -> list[float]:
     """The norm of each layer's weight gradient, at the weights that the run started from."""
-    stack = Stack([Config.model_validate(run.record.config)], run.dataset.problem)
+    stack = build_stack([run.record.config], run.dataset.problem)
     train = run.dataset.train
     rows = evenly_spaced(len(train), _ROWS)
     _, grads = stack.gradients(

@@ -14,12 +14,12 @@ from chainrule.report.layout import SUMMARY
 from chainrule.report.ranking import finished
 from chainrule.report.summary import DatasetOf
 from chainrule.runs.files import write_whole
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 
 TABLE = "lesson.csv"
 
 
-def close_with_lesson(sweep: Path, requested: list[Record], logging: Logging, dataset_of: DatasetOf) -> None:
+def close_with_lesson(sweep: Path, requested: list[Run], logging: Logging, dataset_of: DatasetOf) -> None:
     if not (runs := finished(requested)):
         return
     try:

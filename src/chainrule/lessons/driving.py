@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from chainrule.config.schema import Config
 from chainrule.data.generated.roads import STEERING, Roads
 from chainrule.engine.predictor import Predictor
 from chainrule.lessons.closed_loop import STEP, STEPS, Trip, drive
@@ -23,7 +22,7 @@ _SPACING = 32  # metres between two roads in the picture
 def teach(evidence: Evidence) -> Lesson:
     evidence.require_data("roads")
     run = evidence.trained(ranked(evidence.runs)[0])
-    config = Config.model_validate(run.record.config)
+    config = run.record.config
     networks = {"trained": run, "untrained": replace(run, predictor=Predictor([config], run.dataset.problem))}
     test = held_out(run)
     wanted = in_own_units(run, test.y)

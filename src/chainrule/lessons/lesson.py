@@ -15,7 +15,7 @@ from chainrule.report.ranking import Order
 from chainrule.report.standings import fold_repeats
 from chainrule.report.summary import DatasetOf
 from chainrule.report.trained import TrainedRun
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 
 Row = dict[str, Any]
 
@@ -32,11 +32,11 @@ class Lesson:
 class Evidence:
     """A command's finished runs, in the order of its sweep."""
 
-    runs: list[Record]
+    runs: list[Run]
     dataset_of: DatasetOf
 
     @cached_property
-    def configs(self) -> list[list[Record]]:
+    def configs(self) -> list[list[Run]]:
         """The repeats of each config, best first."""
         return [ranked(config.runs) for config in fold_repeats(self.runs)]
 
@@ -48,15 +48,15 @@ class Evidence:
     def _keys(self) -> list[str]:
         return varying_keys(self.runs)
 
-    def trained(self, run: Record) -> TrainedRun:
+    def trained(self, run: Run) -> TrainedRun:
         return TrainedRun.of(run, self.dataset_of(run))
 
-    def settings(self, run: Record) -> Row:
+    def settings(self, run: Run) -> Row:
         """What tells a run's config from the others. A preset's own group is called its recipe."""
         names = ("recipe" if name.startswith("experiment/") else name for name in short_names(self._keys))
         return {name: as_label(value_of(run, key)) for name, key in zip(names, self._keys, strict=True)}
 
-    def name(self, run: Record) -> str:
+    def name(self, run: Run) -> str:
         pairs = [value if key == "recipe" else f"{key}={value}" for key, value in self.settings(run).items()]
         return ", ".join(pairs) or run.value("model.name")
 
@@ -65,13 +65,13 @@ class Evidence:
             raise UserError(f"it needs data={' or '.join(names)}")
 
 
-def ranked(runs: Sequence[Record], metric: str | None = None) -> list[Record]:
+def ranked(runs: Sequence[Run], metric: str | None = None) -> list[Run]:
     """Best first by validation, as everywhere: test rows only report."""
     order = Order(list(runs), metric)
     return sorted(runs, key=lambda run: order.key(run.metrics))
 
 
-def scores(run: Record, *metrics: str) -> Row:
+def scores(run: Run, *metrics: str) -> Row:
     """These metrics, on each split that the run was scored on."""
     return {
         tag: value for metric in metrics for tag, value in run.metrics.items() if tag.endswith(f"/{metric}")

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from chainrule.errors import UserError
 from chainrule.lessons.lesson import Evidence, Lesson, ranked, scores
 from chainrule.lessons.panels import by_epoch, curve, line_plot, plane
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 
 # Each remedy's key. It is off where that is 0 or null.
 _REMEDIES = {
@@ -20,7 +20,7 @@ _TUNED = ("L1", "L2", "dropout")
 def teach(evidence: Evidence) -> Lesson:
     if "val/loss" not in evidence.runs[0].metrics:
         raise UserError("it needs validation rows")
-    alone: dict[str, list[Record]] = {remedy: [] for remedy in ("none", *_REMEDIES)}
+    alone: dict[str, list[Run]] = {remedy: [] for remedy in ("none", *_REMEDIES)}
     for run in evidence.runs:
         if len(used := list(_strengths(run)) or ["none"]) == 1:
             alone[used[0]].append(run)
@@ -43,22 +43,22 @@ def teach(evidence: Evidence) -> Lesson:
     return Lesson("Each remedy at the strength with the lowest validation loss.", table, panels, across=3)
 
 
-def _strengths(run: Record) -> dict[str, str]:
+def _strengths(run: Run) -> dict[str, str]:
     """The remedies that a run uses."""
     values = {remedy: (key.rpartition(".")[2], run.value(key)) for remedy, key in _REMEDIES.items()}
     return {remedy: f"{name}={value:g}" for remedy, (name, value) in values.items() if value}
 
 
-def _spelled(run: Record) -> str:
+def _spelled(run: Run) -> str:
     return " ".join(_strengths(run).values())
 
 
-def _learning_curves(run: Record) -> Figure:
+def _learning_curves(run: Run) -> Figure:
     lines = {tag: curve(run, tag) for tag in ("train/loss", "val/loss")}
     return by_epoch("With no remedy", lines, ylabel="loss")
 
 
-def _choice(remedy: str, runs: list[Record]) -> Figure:
+def _choice(remedy: str, runs: list[Run]) -> Figure:
     key = _REMEDIES[remedy]
     runs = sorted(runs, key=lambda run: run.value(key))
     line = [run.value(key) for run in runs], [run.metrics["val/loss"] for run in runs]

@@ -12,7 +12,7 @@ from chainrule.errors import UserError
 from chainrule.report.figures import new_figure
 from chainrule.report.run_figures import decision_regions
 from chainrule.report.trained import TrainedRun, evenly_spaced
-from chainrule.runs.record import Record, read_curves
+from chainrule.runs.run import Run, read_curves
 
 DOTS_PER_INCH = 80
 _LEGEND_LINES = 10
@@ -37,7 +37,7 @@ def panel(title: str, **axes_settings: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def curve(run: Record, tag: str) -> Line:
+def curve(run: Run, tag: str) -> Line:
     values = read_curves(run.folder)[tag]
     return range(1, len(values) + 1), values
 
@@ -48,7 +48,7 @@ def by_epoch(title: str, curves: Mapping[str, Line], **axes_settings: str) -> Fi
     return figure
 
 
-def loss_curves(title: str, runs: Mapping[str, Record]) -> Figure:
+def loss_curves(title: str, runs: Mapping[str, Run]) -> Figure:
     curves = {name: curve(run, "train/loss") for name, run in runs.items()}
     return by_epoch(title, curves, ylabel="training loss", yscale="log")
 

@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from chainrule.lessons.lesson import Evidence, Lesson, Row, scores
 from chainrule.lessons.panels import Line, by_epoch, curve, panel
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 
 # Test error in percent, by preset and recipe.
 PUBLISHED = {
@@ -48,15 +48,15 @@ def teach(evidence: Evidence) -> Lesson:
     )
 
 
-def _recipe(run: Record) -> str | None:
+def _recipe(run: Run) -> str | None:
     return run.choices.get(f"experiment/{run.value('experiment')}")
 
 
-def _by_seed(runs: list[Record]) -> dict[str, Record]:
+def _by_seed(runs: list[Run]) -> dict[str, Run]:
     return {f"seed={run.value('seed')}": run for run in runs}
 
 
-def _validation_error(run: Record) -> Line:
+def _validation_error(run: Run) -> Line:
     epochs, accuracies = curve(run, "val/acc")
     return epochs, [100 * (1 - accuracy) for accuracy in accuracies]
 

@@ -13,10 +13,10 @@ from chainrule.report.events import Events
 from chainrule.report.layout import MEANS, band_folder
 from chainrule.report.standings import Repeats, fold_repeats
 from chainrule.runs.files import DamagedFile
-from chainrule.runs.record import Curves, Record, read_curves
+from chainrule.runs.run import Curves, Run, read_curves
 
 
-def write_bands(sweep: Path, records: list[Record]) -> None:
+def write_bands(sweep: Path, records: list[Run]) -> None:
     shutil.rmtree(sweep / MEANS, ignore_errors=True)
     for config in fold_repeats(records):
         if len(config.finished) > 1 and len(curves := _read(config)) > 1:

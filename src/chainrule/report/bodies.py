@@ -6,12 +6,12 @@ from pathlib import Path
 from chainrule.errors import UserError
 from chainrule.phrases import counted, listed
 from chainrule.report.columns import as_label, as_text, printable
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 
 _NAMED = 8
 
 
-def by_data(records: list[Record]) -> list[list[Record]]:
+def by_data(records: list[Run]) -> list[list[Run]]:
     """The runs on each body of data, starting with the one last trained on."""
     groups = defaultdict(list)
     for record in records:
@@ -19,7 +19,7 @@ def by_data(records: list[Record]) -> list[list[Record]]:
     return sorted(groups.values(), key=lambda runs: -max(run.started for run in runs))
 
 
-def on_data(records: list[Record], number: int) -> list[Record]:
+def on_data(records: list[Run], number: int) -> list[Run]:
     """`number` counts from 1, as `describe_left_out` lists them."""
     groups = by_data(records)
     if not 1 <= number <= len(groups):
@@ -28,7 +28,7 @@ def on_data(records: list[Record], number: int) -> list[Record]:
     return groups[number - 1]
 
 
-def describe_left_out(records: list[Record], ranked: list[Record]) -> list[str]:
+def describe_left_out(records: list[Run], ranked: list[Run]) -> list[str]:
     """Which data is ranked and which is not. Nothing, where all runs are on the same."""
     if not (count := len(records) - len(ranked)):
         return []
@@ -46,9 +46,9 @@ def describe_left_out(records: list[Record], ranked: list[Record]) -> list[str]:
     return [*lines, "chainrule compare ranks any of them with --data N."]
 
 
-def _names(groups: list[list[Record]]) -> list[str]:
+def _names(groups: list[list[Run]]) -> list[str]:
     """Each group's file and target, and where others have the same, what sets it apart from those."""
-    configs = [max(runs, key=lambda run: run.started).config.get("data", {}) for runs in groups]
+    configs = [max(runs, key=lambda run: run.started).values.get("data", {}) for runs in groups]
     plain = [_name(config) for config in configs]
     names: list[str] = []
     for name, config, runs in zip(plain, configs, groups, strict=True):

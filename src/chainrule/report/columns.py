@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from chainrule.config.keys import INCIDENTAL, REPEATS, flatten
-from chainrule.runs.record import Record
+from chainrule.config.keys import flatten
+from chainrule.config.schema import INCIDENTAL, REPEATS
+from chainrule.runs.run import Run
 
 # Paths are no part of a run's identity, but what they hold is, so they may be all that tells two apart.
 _PATHS = ("data.path",)
@@ -15,7 +16,7 @@ _START = "init_from"
 DIGEST = "setting"
 
 
-def value_of(record: Record, key: str) -> Any:
+def value_of(record: Run, key: str) -> Any:
     return record.setting[:6] if key == DIGEST else record.value(key)
 
 
@@ -57,11 +58,11 @@ def _in_order(keys: Iterable[str]) -> list[str]:
     return [key for key in dict.fromkeys(keys) if _decides_results(key)]
 
 
-def overridden_keys(records: list[Record]) -> list[str]:
+def overridden_keys(records: list[Run]) -> list[str]:
     return _in_order(key for record in records for key in record.overridden)
 
 
-def varying_keys(records: list[Record]) -> list[str]:
+def varying_keys(records: list[Run]) -> list[str]:
     """The keys and groups that differ between configs.
 
     One that the user set is shown if it varies, as is `init_from`. Any other has to tell more apart, so
@@ -78,7 +79,7 @@ def varying_keys(records: list[Record]) -> list[str]:
     distinct = told_apart()
     if distinct < len(configs):
         groups = _in_order(group for config in configs for group in config.choices)
-        leaves = _in_order(key for config in configs for key in flatten(config.config, REPEATS))
+        leaves = _in_order(key for config in configs for key in flatten(config.values, REPEATS))
         for key in (*groups, *leaves, *_PATHS, DIGEST):
             column = [as_text(value_of(config, key)) for config in configs]
             if (now_distinct := told_apart(column)) > distinct:

@@ -12,7 +12,7 @@ from chainrule.report.ranking import finished, read_runs
 from chainrule.report.shortlist import tensorboard_commands
 from chainrule.report.standings import Standings
 from chainrule.report.table import ranking_lines
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 from chainrule.runs.spreadsheet import inert
 
 TABLE_ROWS = 20
@@ -45,7 +45,7 @@ def compare(
 
 
 def print_ranking(
-    sweep: Path, records: list[Record], standings: Standings | None, top: int | None = None
+    sweep: Path, records: list[Run], standings: Standings | None, top: int | None = None
 ) -> None:
     """`records` are all of the folder's runs. `standings` is None where there is nothing to rank."""
     paragraphs = [_unfinished_lines(records)]
@@ -60,7 +60,7 @@ def print_ranking(
     print("\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines))
 
 
-def _unfinished_lines(records: list[Record]) -> list[str]:
+def _unfinished_lines(records: list[Run]) -> list[str]:
     """Each reason once, above the runs that it befell."""
     headings = {"diverged": "Diverged", "failed": "Failed", "interrupted": "Interrupted or still training"}
     lines = []

@@ -8,19 +8,19 @@ from tensorboard.compat.proto.types_pb2 import DT_FLOAT
 from tensorboard.plugins.hparams import api_pb2
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from chainrule.config.keys import REPEATS
+from chainrule.config.schema import REPEATS
 from chainrule.problem import METRICS
 from chainrule.report.columns import as_text, is_number, overridden_keys, value_of, varying_keys
 from chainrule.report.events import Events
 from chainrule.report.layout import SUMMARY
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 
 # HParams shows a tag's last value, and the kept weights are seldom the last, so their metrics get own tags.
 BEST = "best"
 _NO_TENSOR = TensorProto(dtype=DT_FLOAT, tensor_shape={"dim": [{"size": 0}]})
 
 
-def write_hparams(sweep: Path, records: list[Record]) -> None:
+def write_hparams(sweep: Path, records: list[Run]) -> None:
     """Every row is written anew, since a new run can add a column or change a column's type."""
     repeats = [key for key in sorted(REPEATS) if len({record.value(key) for record in records}) > 1]
     keys = [*varying_keys(records), *repeats] or overridden_keys(records)
@@ -56,7 +56,7 @@ def _carrying(tag: str, data: HParamsPluginData) -> Events:
     return events
 
 
-def _headings(columns: dict[str, list[Any]], records: list[Record]) -> HParamsPluginData:
+def _headings(columns: dict[str, list[Any]], records: list[Run]) -> HParamsPluginData:
     """Without these, the last value of every scalar would be a column too."""
     data = HParamsPluginData()
     for key, column in columns.items():

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from chainrule.config.keys import REPEATS
+from chainrule.config.schema import REPEATS
 from chainrule.report.standings import Repeats
 
 SUMMARY = "summary"

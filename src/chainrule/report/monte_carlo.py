@@ -12,14 +12,14 @@ from chainrule.nn import Dropout, Layer, Mode, noise
 from chainrule.nn.losses import BinaryCrossEntropy, CrossEntropy, Loss
 from chainrule.report.events import Events, event_files
 from chainrule.report.trained import TrainedRun, evenly_spaced
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 
 NETWORKS = 100
 ROWS = 512  # or the probe's rows, if they are more: every row takes NETWORKS forward passes
 _PURPOSE = "monte_carlo"
 
 
-def has_monte_carlo(record: Record) -> bool:
+def has_monte_carlo(record: Run) -> bool:
     return bool(event_files(record.folder, _PURPOSE))
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from chainrule.errors import UserError, did_you_mean
 from chainrule.problem import METRICS, higher_is_better
 from chainrule.report.bodies import describe_left_out
-from chainrule.runs.record import RECORD, Record, read_record, read_records
+from chainrule.runs.run import RECORD, Run, read_record, read_records
 
 # A regression's loss is in standard deviations of the rows that its targets' scale was fitted on.
 _TARGET_SCALE = ("init_from", "data.train_size")
 
 
-def read_runs(path: Path) -> tuple[list[Record], list[Path]]:
+def read_runs(path: Path) -> tuple[list[Run], list[Path]]:
     """The runs in a run's folder or a sweep's, and the folders whose record is damaged."""
     if not path.is_dir():
         raise UserError(f"{path} is not a folder. Name a sweep's folder, such as outputs/digits-mlp.")
@@ -29,7 +29,7 @@ def read_runs(path: Path) -> tuple[list[Record], list[Path]]:
     raise UserError(f"{path} holds no runs. {way_out}")
 
 
-def on_latest_data(records: list[Record], among: list[Record] | None = None) -> list[Record]:
+def on_latest_data(records: list[Run], among: list[Run] | None = None) -> list[Run]:
     """The runs that share their data and targets with the run last started `among` the given, or of all."""
     latest = max(among or records, key=lambda record: record.started)
     return [record for record in records if (record.data, record.task) == (latest.data, latest.task)]
@@ -43,7 +43,7 @@ def left_out_note(path: Path) -> str | None:
 class Order:
     """Sorts metrics best first. `records` are the finished runs to be compared, all on one data set."""
 
-    def __init__(self, records: list[Record], metric: str | None = None) -> None:
+    def __init__(self, records: list[Run], metric: str | None = None) -> None:
         self.split = "val" if any("val/loss" in record.metrics for record in records) else "train"
         self.losses = sorted({record.loss for record in records})
         scaled = [record for record in records if record.task == "regression"]
@@ -88,11 +88,11 @@ def cost(metrics: Mapping[str, float], metric: str) -> float:
     return -value if higher_is_better(metric) else value
 
 
-def finished(records: list[Record]) -> list[Record]:
+def finished(records: list[Run]) -> list[Run]:
     return [record for record in records if record.status == "finished"]
 
 
-def best_runs(path: Path, count: int) -> list[Record]:
+def best_runs(path: Path, count: int) -> list[Run]:
     """Up to `count` finished runs of a run's folder or a sweep's, best first by the validation metric."""
     records, _ = read_runs(path)
     comparable = on_latest_data(records)

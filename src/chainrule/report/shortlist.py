@@ -10,11 +10,11 @@ from platformdirs import user_cache_path
 
 from chainrule.report.layout import SUMMARY, band_folders
 from chainrule.report.standings import Repeats
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 
 
-def tensorboard_commands(sweep: Path, records: list[Record], best: list[Repeats]) -> list[str]:
-    if not any(run.config["logging"]["tensorboard"] for config in best for run in config.runs):
+def tensorboard_commands(sweep: Path, records: list[Run], best: list[Repeats]) -> list[str]:
+    if not any(run.values["logging"]["tensorboard"] for config in best for run in config.runs):
         return []
     lines = ["All runs:", _command(sweep)]
     if sum(len(config.runs) for config in best) < len(records):

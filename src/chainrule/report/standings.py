@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from chainrule.config.keys import REPEATS
+from chainrule.config.schema import REPEATS
 from chainrule.problem import higher_is_better
 from chainrule.report.columns import value_of, varying_keys
 from chainrule.report.ranking import Order, finished
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 
 SIGNIFICANCE = 0.05
 
@@ -21,10 +21,10 @@ SIGNIFICANCE = 0.05
 class Repeats:
     """The runs of one config. They differ in their seed, fold or split."""
 
-    runs: list[Record]
+    runs: list[Run]
 
     @cached_property
-    def finished(self) -> list[Record]:
+    def finished(self) -> list[Run]:
         return finished(self.runs)
 
     @cached_property
@@ -55,7 +55,7 @@ class Repeats:
         }
 
 
-def fold_repeats(records: list[Record]) -> list[Repeats]:
+def fold_repeats(records: list[Run]) -> list[Repeats]:
     runs = defaultdict(list)
     for record in records:
         runs[record.setting].append(record)
@@ -92,7 +92,7 @@ class Duel:
 class Standings:
     """`records` are all on one data set, and at least one of them finished."""
 
-    def __init__(self, records: list[Record], metric: str | None = None) -> None:
+    def __init__(self, records: list[Run], metric: str | None = None) -> None:
         self.records = records
         self.order = Order(finished(records), metric)
         self.metric = self.order.metric
@@ -115,5 +115,5 @@ class Standings:
                 duels[lower_rank] = Duel(paired_p_value(gains), sum(gains) > 0)
         return duels
 
-    def best_run(self, config: Repeats) -> Record:
+    def best_run(self, config: Repeats) -> Run:
         return min(config.finished, key=lambda run: self.order.key(run.metrics))

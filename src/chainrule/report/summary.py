@@ -13,9 +13,9 @@ from chainrule.report.layout import SUMMARY
 from chainrule.report.ranking import finished, on_latest_data
 from chainrule.report.standings import Standings
 from chainrule.runs.files import write_whole
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 
-DatasetOf = Callable[[Record], Dataset]
+DatasetOf = Callable[[Run], Dataset]
 
 SAMPLED_CONFIGS = 3
 _STAMP = ".complete"
@@ -23,8 +23,8 @@ _STAMP = ".complete"
 
 def summarize(
     sweep: Path,
-    records: list[Record],
-    requested: list[Record],
+    records: list[Run],
+    requested: list[Run],
     trained: bool,
     logging: Logging,
     dataset_of: DatasetOf,
@@ -42,7 +42,7 @@ def summarize(
     print_ranking(sweep, records, standings)
 
 
-def _digest(records: list[Record], ranked_data: str, logging: Logging) -> bytes:
+def _digest(records: list[Run], ranked_data: str, logging: Logging) -> bytes:
     """Of all that a summary depends on."""
     runs = sorted((record.folder.name, record.status, record.started) for record in records)
     wanted = logging.tensorboard, logging.monte_carlo, logging.figures
@@ -69,7 +69,7 @@ def _attempt(name: str, write: Callable[[], None]) -> bool:
 
 
 def _parts(
-    sweep: Path, records: list[Record], standings: Standings | None, logging: Logging, dataset_of: DatasetOf
+    sweep: Path, records: list[Run], standings: Standings | None, logging: Logging, dataset_of: DatasetOf
 ) -> dict[str, Callable[[], None]]:
     """Each imports what it needs, so that a summary that is up to date loads no torch or matplotlib."""
     parts: dict[str, Callable[[], None]] = {}
@@ -85,7 +85,7 @@ def _parts(
     return parts
 
 
-def _write_boards(sweep: Path, records: list[Record]) -> None:
+def _write_boards(sweep: Path, records: list[Run]) -> None:
     from chainrule.report.bands import write_bands
     from chainrule.report.hparams import write_hparams
 
@@ -93,7 +93,7 @@ def _write_boards(sweep: Path, records: list[Record]) -> None:
     write_bands(sweep, records)
 
 
-def _uses_dropout(record: Record) -> bool:
+def _uses_dropout(record: Run) -> bool:
     return bool(record.value("model.dropout") or record.value("model.input_dropout"))
 
 

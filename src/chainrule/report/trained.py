@@ -5,22 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from chainrule.build import load_predictor
 from chainrule.data.dataset import Dataset, Split
 from chainrule.data.targets import Targets
 from chainrule.engine.predictor import Predictor
 from chainrule.runs.checkpoint import read_checkpoint
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 
 
 @dataclass(frozen=True)
 class TrainedRun:
-    record: Record
+    record: Run
     dataset: Dataset
     predictor: Predictor
 
     @classmethod
-    def of(cls, record: Record, dataset: Dataset) -> "TrainedRun":
-        return cls(record, dataset, Predictor.of([read_checkpoint(record.folder)]))
+    def of(cls, record: Run, dataset: Dataset) -> "TrainedRun":
+        return cls(record, dataset, load_predictor([read_checkpoint(record.folder)]))
 
     @property
     def targets(self) -> Targets:

@@ -9,7 +9,7 @@ from chainrule.config.schema import Config
 from chainrule.errors import UserError
 from chainrule.problem import Problem
 from chainrule.runs.files import DamagedFile, check_format, write_whole
-from chainrule.runs.record import software_versions
+from chainrule.runs.run import software_versions
 
 if TYPE_CHECKING:
     from torch import Tensor

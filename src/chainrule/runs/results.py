@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from chainrule.runs.files import write_whole
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 from chainrule.runs.spreadsheet import inert
 
 RESULTS = "results.csv"
 
 
-def result_rows(records: Sequence[Record]) -> list[dict[str, Any]]:
+def result_rows(records: Sequence[Run]) -> list[dict[str, Any]]:
     keys = dict.fromkeys(key for record in records for key in record.overridden)
     found = dict.fromkeys(tag for record in records for tag in record.metrics)
     metrics = [tag for split in ("train/", "val/", "test/") for tag in found if tag.startswith(split)]
@@ -33,7 +33,7 @@ def _cell(value: Any) -> Any:
     return inert(value) if isinstance(value, str) else value
 
 
-def write_results(sweep: Path, records: Sequence[Record]) -> None:
+def write_results(sweep: Path, records: Sequence[Run]) -> None:
     if rows := result_rows(records):
         text = io.StringIO()
         csv.writer(text).writerows([map(_cell, rows[0]), *(map(_cell, row.values()) for row in rows)])

@@ -1,33 +1,118 @@
-"""A run that is to be trained."""
+"""A run: its config, its identity and its result, which `run.json` stores."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field, fields
+from functools import cache, cached_property
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any, Literal
 
+from pydantic_core import from_json, to_json
+
+from chainrule.config.keys import lookup
 from chainrule.config.schema import Config
-from chainrule.runs.files import write_whole
-from chainrule.runs.record import Record
+from chainrule.problem import Task
+from chainrule.runs.files import DamagedFile, read_json, write_json, write_whole
 
+FORMAT = 1
+RECORD = "run.json"
 TRACEBACK = "traceback.txt"
+CURVES = "curves.json"
+
+Status = Literal["finished", "diverged", "failed", "interrupted"]
+Curves = dict[str, list[float]]  # by tag, one value for each epoch
+
+
+@cache
+def software_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("chainrule", "torch", "lightning", "hydra-core")}
 
 
 @dataclass
 class Run:
-    config: Config
-    record: Record
-    content: str  # the fingerprint that its data had when the run was identified
-    hydra_files: Callable[[Path], dict[str, str]]  # by name, for the run's folder
-    replaces: float | None = None  # when the record began that this run is to replace
+    folder: Path
+    identity: str  # digest of all that decides the result
+    setting: str  # the same without the seed and the split: the repeats of one setting share it
+    data: str  # digest of the data and its targets: only runs that share it are ranked together
+    values: dict[str, Any]  # its config, resolved, as plain data
+    choices: dict[str, str]  # the option taken in each config group
+    overridden: list[str]  # the keys and groups that the command or its preset set
+    task: Task = "classification"
+    loss: str = ""  # with `auto` resolved
+    # A run counts as interrupted until it has ended, so no way of dying can leave a wrong status.
+    status: Status = "interrupted"
+    params: int = 0
+    epochs: int = 0
+    best_epoch: int = 0  # epochs count from 1
+    # Of the kept weights: val/... and test/..., or train/... where there are no validation rows.
+    metrics: dict[str, float] = field(default_factory=dict)
+    note: str = ""  # why it diverged or failed
+    started: float = 0.0  # Unix time
+    versions: dict[str, str] = field(default_factory=software_versions)
+
+    # While a command trains it:
+    content: str = field(default="", repr=False)  # the fingerprint that its data had when it was identified
+    hydra_files: Callable[[Path], dict[str, str]] | None = field(default=None, repr=False)
+    replaces: float | None = field(default=None, repr=False)  # when the run began that it is to replace
+
+    @cached_property
+    def config(self) -> Config:
+        """Checked only when it is needed, since a ranking reads thousands of runs."""
+        return Config.model_validate(self.values)
+
+    @property
+    def done(self) -> bool:
+        return self.status in ("finished", "diverged")
+
+    def value(self, key: str) -> Any:
+        """This run's own value of a dotted key, or its option in a config group."""
+        return self.choices[key] if key in self.choices else lookup(self.values, key)
+
+    def write(self) -> None:
+        stored = {each.name: getattr(self, each.name) for each in fields(self)[1:] if each.repr}
+        write_json(self.folder / RECORD, FORMAT, {"config": stored.pop("values"), **stored})
 
     def open_folder(self) -> None:
-        folder = self.record.folder
-        (folder / ".hydra").mkdir(parents=True, exist_ok=True)
-        (folder / TRACEBACK).unlink(missing_ok=True)
-        for name, text in self.hydra_files(folder).items():
-            (folder / ".hydra" / name).write_text(text, encoding="utf-8")
-        self.record.write()
+        (self.folder / ".hydra").mkdir(parents=True, exist_ok=True)
+        (self.folder / TRACEBACK).unlink(missing_ok=True)
+        for name, text in self.hydra_files(self.folder).items() if self.hydra_files else ():
+            (self.folder / ".hydra" / name).write_text(text, encoding="utf-8")
+        self.write()
 
     def fail(self, reason: str, traceback: str) -> None:
-        write_whole(self.record.folder / TRACEBACK, traceback.encode(errors="replace"))
-        self.record.status, self.record.note = "failed", reason
-        self.record.write()
+        write_whole(self.folder / TRACEBACK, traceback.encode(errors="replace"))
+        self.status, self.note = "failed", reason
+        self.write()
+
+
+def read_record(folder: Path) -> Run:
+    try:
+        stored = read_json(folder / RECORD, FORMAT)
+        return Run(folder, values=stored.pop("config"), **stored)
+    except (TypeError, KeyError):
+        raise DamagedFile(f"{folder / RECORD} is damaged.") from None
+
+
+def read_records(sweep: Path, known: Container[str] = ()) -> tuple[list[Run], list[Path]]:
+    """The records of a sweep's runs, by name, and the folders whose record is damaged.
+
+    Folders whose name is `known` are passed over.
+    """
+    records, damaged = [], []
+    folders = (path for path in sweep.glob("*") if path.name not in known and (path / RECORD).exists())
+    for folder in sorted(folders, key=str):
+        try:
+            records.append(read_record(folder))
+        except DamagedFile:
+            damaged.append(folder)
+    return records, damaged
+
+
+def write_curves(folder: Path, curves: Curves) -> None:
+    """Store the scalars that are taken every epoch: one value for each epoch that the run trained."""
+    # pydantic's parser and writer are faster than json's over floats.
+    write_whole(folder / CURVES, to_json({"format": FORMAT, "curves": curves}, inf_nan_mode="constants"))
+
+
+def read_curves(folder: Path) -> Curves:
+    return read_json(folder / CURVES, FORMAT, from_json)["curves"]

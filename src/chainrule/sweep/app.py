@@ -21,16 +21,11 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from chainrule.config.check import unknown_key
+from chainrule.config.defaults import CONF
+from chainrule.config.schema import VERBATIM
 from chainrule.errors import UserError, did_you_mean
 from chainrule.sweep.composer import current_job
 from chainrule.sweep.job import Job
-
-_PACKAGE = Path(__file__).parents[1]
-# Inside the package once installed; at the top of a checkout.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
-TEXT_KEYS = {"name", "output_dir", "init_from"} | {
-    f"data.{key}" for key in ("root", "path", "val_path", "test_path", "target")
-}
 
 
 class Task:
@@ -78,7 +73,9 @@ def _refusal(error: Exception) -> UserError:
 @contextmanager
 def _hydra(args: argparse.Namespace) -> Iterator[Hydra]:
     version.setbase("1.3")
-    path = create_config_search_path(str(Path(args.config_path).absolute() if args.config_path else CONF))
+    path = create_config_search_path(
+        str(Path(args.config_path).absolute()) if args.config_path else f"chainrule://{CONF}"
+    )
     if args.config_dir:
         if not Path(args.config_dir).is_dir():
             raise UserError(f"--config-dir {args.config_dir} is not a folder.")
@@ -101,7 +98,7 @@ def _with_text_quoted(overrides: list[str]) -> list[str]:
     parser, lines = OverridesParser.create(), []
     for line in overrides:
         key, _, value = line.partition("=")
-        if key in TEXT_KEYS and not value.startswith(("[", "'", '"')):
+        if key in VERBATIM and not value.startswith(("[", "'", '"')):
             try:
                 parser.parse_overrides([line])
             except HydraException:

@@ -14,8 +14,7 @@ from chainrule.data import dataset_for, fingerprint
 from chainrule.errors import UserError, disk_is_full, first_line
 from chainrule.memory import out_of_memory
 from chainrule.runs.files import DamagedFile
-from chainrule.runs.record import read_record
-from chainrule.runs.run import Run
+from chainrule.runs.run import Run, read_record
 from chainrule.sweep.ledger import Entry, Ledger
 from chainrule.training.fit import train_stack
 
@@ -35,10 +34,9 @@ def train_plan(plan: Plan, devices: Sequence[torch.device], report: Report) -> N
     config = plan.runs[0].config
     if fingerprint(config.data) != plan.runs[0].content:
         raise UserError("The data changed after the sweep began. Run the command again.")
-    dataset = dataset_for(config)
     train_stack(
         plan.runs,
-        dataset,
+        [dataset_for(config)] * len(plan.runs),
         state=plan.entry.state,
         compile=plan.compiles,
         devices=devices,
@@ -50,9 +48,9 @@ def _not_done(runs: Sequence[Run]) -> list[Run]:
     """By the disk, which another process may have changed since the runs were planned."""
     for run in runs:
         with suppress(FileNotFoundError, DamagedFile):
-            if (stored := read_record(run.record.folder)).done and stored.started != run.replaces:
-                run.record = stored
-    return [run for run in runs if not run.record.done]
+            if (stored := read_record(run.folder)).done and stored.started != run.replaces:
+                vars(run).update(status=stored.status)
+    return [run for run in runs if not run.done]
 
 
 def attempt(plan: Plan, train: Callable[[], None]) -> Outcome:

@@ -11,13 +11,13 @@ from pathlib import Path
 from submitit.core.utils import pickle_load
 
 from chainrule import interrupts
-from chainrule.config.placement import Slurm
+from chainrule.config.cluster import Slurm
 from chainrule.errors import UserError
 from chainrule.sweep.attempt import Outcome, Plan
-from chainrule.sweep.hardware import Hardware
 from chainrule.sweep.queues import Job, LocalQueue, Queue, SlurmQueue
 from chainrule.sweep.task import CANCELLED, StackTask, progress_file
 from chainrule.sweep.workers import Reports
+from chainrule.training.hardware import Hardware
 
 CANCEL_SECONDS = 120  # the longest wait for cancelled tasks to leave
 
@@ -47,7 +47,7 @@ class Submission:
     def __init__(self, plans: Sequence[Plan], hardware: Hardware, report: Reports) -> None:
         self.hardware, self.report = hardware, report
         first = plans[0].runs[0]
-        sweep, cluster = first.record.folder.parent.absolute(), first.config.cluster
+        sweep, cluster = first.folder.parent.absolute(), first.config.cluster
         self.folder = _log_folder(sweep)
         self.queue: Queue = (
             SlurmQueue(self.folder, hardware, cluster, sweep.name)

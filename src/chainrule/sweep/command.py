@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from chainrule.errors import UserError
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 from chainrule.sweep.app import Task, run_hydra
 from chainrule.sweep.job import Job
 from chainrule.sweep.sweep import Sweep
 
 
-def train(argv: Sequence[str]) -> list[Record] | None:
+def train(argv: Sequence[str]) -> list[Run] | None:
     """The records of the command's runs, or None for a flag such as --help."""
     sweeps: dict[Path, Sweep] = {}
     foreseen: dict[Path, list[Job]] = defaultdict(list)
@@ -21,7 +21,7 @@ def train(argv: Sequence[str]) -> list[Record] | None:
         for job in jobs:
             foreseen[job.sweep_folder].append(job)
 
-    def run(jobs: list[Job]) -> list[Record]:
+    def run(jobs: list[Job]) -> list[Run]:
         batches: dict[Sweep, dict[int, Job]] = defaultdict(dict)
         for number, job in enumerate(jobs):
             folder = job.sweep_folder
@@ -30,7 +30,7 @@ def train(argv: Sequence[str]) -> list[Record] | None:
             batches[sweeps[folder]][number] = job
         # Every folder's jobs are checked before any trains.
         identities = {sweep: sweep.prepare(list(batch.values())) for sweep, batch in batches.items()}
-        records: dict[int, Record] = {}
+        records: dict[int, Run] = {}
         for sweep, batch in batches.items():
             sweep.train()
             records |= {

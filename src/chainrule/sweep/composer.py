@@ -18,8 +18,8 @@ from hydra.core.override_parser.types import Override, OverrideType
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from chainrule.config.check import check
-from chainrule.config.keys import flatten
-from chainrule.sweep.job import Job, replaced
+from chainrule.config.keys import flatten, replaced
+from chainrule.sweep.job import Job
 
 
 def _plain(config: Any, resolve: bool = False) -> Any:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from chainrule import interrupts
 from chainrule.sweep.attempt import Outcome, Plan
-from chainrule.sweep.hardware import Hardware
 from chainrule.sweep.progress import SweepProgress
 from chainrule.sweep.workers import Workers
+from chainrule.training.hardware import Hardware
 
 
 class Dispatcher:

@@ -8,9 +8,9 @@ from chainrule.config.data import OwnData
 from chainrule.config.schema import Config
 from chainrule.data import dataset_for, write_split
 from chainrule.runs.checkpoint import BEST
-from chainrule.runs.record import Record, read_records
+from chainrule.runs.identity import digest
 from chainrule.runs.results import write_results
-from chainrule.sweep.identity import digest
+from chainrule.runs.run import Run, read_records
 from chainrule.sweep.ledger import Ledger
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path, self.ledger = path, Ledger(path)
-        self.records: dict[str, Record] = {}  # by identity
+        self.records: dict[str, Run] = {}  # by identity
         # Runs that are to be trained again, with when their old record began. It stays until they start.
         self.outdated: dict[str, float] = {}
         self._damaged: set[Path] = set()
@@ -43,7 +43,7 @@ class Folder:
         path = record.folder / BEST
         return record.status == "finished" and not (path.exists() and path.stat().st_size)
 
-    def make_latest(self, requested: list[Record]) -> None:
+    def make_latest(self, requested: list[Run]) -> None:
         """`compare` and `predict` go by the data last trained on. A command that only skips counts too."""
         latest = max(self.records.values(), key=lambda record: record.started)
         done = [record for record in requested if record.done]
@@ -60,7 +60,7 @@ class Folder:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_split(dataset_for(config), path)
 
-    def settle(self) -> list[Record]:
+    def settle(self) -> list[Run]:
         """Bring results.csv and the ledger up to date, and return all records."""
         self.refresh()
         records = sorted(self.records.values(), key=lambda record: record.folder.name)

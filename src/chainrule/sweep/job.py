@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 from omegaconf._utils import OmegaConfDumper
 
+from chainrule.config.keys import replaced
 from chainrule.config.schema import Config
 from chainrule.data import data_label
 
@@ -47,12 +48,6 @@ class Job:
             "hydra.yaml": _to_yaml({"hydra": hydra}, depth=3),
             "overrides.yaml": _dump(json.dumps(self.overrides), ""),
         }
-
-
-def replaced(tree: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
-    """A copy of `tree` with one value changed, which shares all other branches with it."""
-    first, _, rest = key.partition(".")
-    return {**tree, first: replaced(tree[first], rest, value) if rest else value}
 
 
 class _Dumper(yaml.CSafeDumper):

@@ -18,9 +18,9 @@ import submitit
 from submitit.core.utils import FailedJobError
 
 from chainrule import interrupts
-from chainrule.config.placement import Slurm
+from chainrule.config.cluster import Slurm
 from chainrule.errors import UserError
-from chainrule.sweep.hardware import Hardware
+from chainrule.training.hardware import Hardware
 
 Job = submitit.Job[Any]
 Task = Callable[[], Any]

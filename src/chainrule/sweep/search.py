@@ -11,13 +11,13 @@ from statistics import fmean
 
 import optuna
 
-from chainrule.config.placement import Optuna
+from chainrule.config.cluster import Optuna
 from chainrule.phrases import counted
 from chainrule.report.ranking import Order
-from chainrule.runs.record import Record
+from chainrule.runs.run import Run
 from chainrule.sweep.space import Space
 
-Launch = Callable[[list[list[str]], int], list[Record]]  # takes jobs' overrides, and the first job's number
+Launch = Callable[[list[list[str]], int], list[Run]]  # takes jobs' overrides, and the first job's number
 
 PROGRESS_LINES = 4
 
@@ -32,7 +32,7 @@ def _quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(before)
 
 
-def _cost(repeats: Sequence[Record]) -> float:
+def _cost(repeats: Sequence[Run]) -> float:
     """In the order of the ranking. A diverged trial is the worst of all, which steers the sampler away."""
     if any(record.status == "diverged" for record in repeats):
         return math.inf
@@ -41,19 +41,19 @@ def _cost(repeats: Sequence[Record]) -> float:
     return metric + 1e-9 * math.atan(loss)  # accuracies often tie, and the sampler goes by order alone
 
 
-def _describe(best: Sequence[Record]) -> str:
+def _describe(best: Sequence[Run]) -> str:
     if not best:
         return "none has finished"
     metric = Order(list(best)).metric
     return f"best {metric} {fmean(record.metrics[metric] for record in best):.4g}"
 
 
-def search(space: Space, config: Optuna, launch: Launch) -> list[Record]:
-    repeats, records = len(space.repeats), list[Record]()
+def search(space: Space, config: Optuna, launch: Launch) -> list[Run]:
+    repeats, records = len(space.repeats), list[Run]()
     each = f", each the mean of {repeats} runs" if repeats > 1 else ""
     print(f"Searching {', '.join(space.keys)} in {counted(config.trials, 'trial')}{each}", flush=True)
     distributions = {key: dimension.distribution for key, dimension in space.dimensions.items()}
-    lowest, best = math.inf, list[Record]()
+    lowest, best = math.inf, list[Run]()
     with _quiet_optuna():
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=config.seed))
         for first in range(0, config.trials, config.batch):

@@ -9,7 +9,7 @@ from typing import Any
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep, Sweep
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from chainrule.config.keys import REPEATS
+from chainrule.config.schema import REPEATS
 from chainrule.errors import UserError
 from chainrule.sweep.grid import count_choices, expand
 

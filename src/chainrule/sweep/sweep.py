@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from chainrule.config.schema import Config
 from chainrule.data import Dataset, dataset_for
 from chainrule.phrases import counted
 from chainrule.runs.files import write_whole
-from chainrule.runs.record import Record
+from chainrule.runs.identity import Identifier, Identity, digest
+from chainrule.runs.run import Run
 from chainrule.sweep.folder import Folder
-from chainrule.sweep.identity import Identifier, Identity, digest
 from chainrule.sweep.imports import heavy_imports
 from chainrule.sweep.job import Job
 
@@ -117,7 +116,7 @@ class Sweep:
                 self._say("Waiting for another command, which is training some of these runs.")
                 time.sleep(WAIT_SECONDS)
 
-    def requested(self) -> list[Record]:
+    def requested(self) -> list[Run]:
         return [self.folder.records[run] for run in self.jobs if run in self.folder.records]
 
     def close(self, summary: bool) -> None:
@@ -138,9 +137,9 @@ class Sweep:
 
                     close_with_lesson(self.folder.path, requested, logging, self._dataset_of)
 
-    def _dataset_of(self, record: Record) -> Dataset:
+    def _dataset_of(self, record: Run) -> Dataset:
         job = self.jobs.get(record.identity)  # its paths are today's
-        config = job.config if job else Config.model_validate(record.config)
+        config = job.config if job else record.config
         if config.init_from and record.status == "finished":
             # It holds the same preparation, and the run that it started from may be gone.
             config = config.model_copy(update={"init_from": str(record.folder)})

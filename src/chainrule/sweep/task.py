@@ -13,9 +13,9 @@ from submitit.helpers import Checkpointable
 from chainrule import interrupts
 from chainrule.errors import UserError
 from chainrule.sweep.attempt import Outcome, Plan
-from chainrule.sweep.hardware import Hardware
 from chainrule.sweep.queues import being_evicted
 from chainrule.sweep.workers import Workers
+from chainrule.training.hardware import Hardware
 
 CANCELLED = "cancelled"  # a file by which the command says that it was the one to send SIGTERM
 REPORT_SECONDS = 1

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from chainrule import interrupts
 from chainrule.errors import UserError
 from chainrule.sweep.attempt import Outcome, Plan, attempt, train_plan
-from chainrule.sweep.hardware import Hardware
+from chainrule.training.hardware import Hardware
 
 Reports = Callable[[Plan, float], None]  # takes a stack, and the share of its training that is done
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from chainrule.data import Dataset
 from chainrule.runs.checkpoint import BEST, Checkpoint
-from chainrule.runs.record import write_curves
-from chainrule.runs.run import Run
+from chainrule.runs.run import Run, write_curves
 from chainrule.training.module import StackModule
 from chainrule.training.recorder import Recorder
 
@@ -17,7 +16,7 @@ def conclude(runs: Sequence[Run], module: StackModule, recorder: Recorder, datas
     scores = {tag: values.tolist() for tag, values in module.latest.items()}
     best_epochs, diverged = module.keeper.best_epoch.tolist(), module.keeper.diverged.tolist()
     for place, run in enumerate(runs):
-        record, curves = run.record, recorder.curves[place]
+        record, curves = run, recorder.curves[place]
         if record.done:
             continue
         record.epochs, best = len(curves["train/loss"]), best_epochs[place]

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from chainrule.runs.record import Curves
+from chainrule.runs.run import Curves
 
 
 class StackCurves:

@@ -73,7 +73,7 @@ def _block_steps(cost: Cost, runs: int, device: torch.device) -> int:
 
 def train_stack(
     runs: Sequence[Run],
-    dataset: Dataset,
+    datasets: Sequence[Dataset],
     *,
     state: Path,
     compile: bool,
@@ -81,13 +81,14 @@ def train_stack(
     report: Callable[[float], None],
 ) -> None:
     """With several `devices`, one process for each makes this call. Runs that are done keep their files."""
+    dataset = datasets[0]
     config, problem = runs[0].config, dataset.problem
     cost = cost_of(config, problem, min(config.data.batch_size, len(dataset.train)))
     score_rows = max(256, 2**22 // (len(runs) * problem.outputs))
     data = StackData(dataset, config.data.batch_size, _block_steps(cost, len(runs), devices[0]), score_rows)
     callbacks = configured_callbacks(config)
-    recorder = Recorder(config, data, [None if run.record.done else run.record.folder for run in runs])
-    identities = [run.record.identity for run in runs]
+    recorder = Recorder(config, data, [None if run.done else run.folder for run in runs])
+    identities = [run.identity for run in runs]
     resume = Resume(state, identities, recorder, callbacks, config.trainer.checkpoint_seconds)
     module = StackModule(
         [run.config for run in runs], problem, compile=compile, observer=recorder, log_means=bool(callbacks)

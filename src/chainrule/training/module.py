@@ -8,8 +8,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from chainrule.config.keys import PER_RUN
-from chainrule.config.schema import Config
+from chainrule.config.schema import PER_RUN, Config
 from chainrule.engine.compiler import compiles_safely
 from chainrule.engine.predictor import as_columns
 from chainrule.engine.runner import Runner

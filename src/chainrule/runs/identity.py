@@ -9,34 +9,37 @@ from pathlib import Path
 from typing import Any
 
 from chainrule.config.classes import import_named_classes
-from chainrule.config.keys import INCIDENTAL, REPEATS, flatten
-from chainrule.config.schema import Config
+from chainrule.config.keys import flatten
+from chainrule.config.schema import INCIDENTAL, REPEATS, SAME_DATA, Config
 from chainrule.data import fingerprint
 from chainrule.runs.checkpoint import checkpoint_path
 
-# Runs that differ in these still answer one question on one body of data, and may be ranked together.
-_SAME_DATA = (
-    REPEATS
-    | {
-        f"data.{key}"
-        for key in (
-            "batch_size",
-            "train_size",
-            "standardize",
-            "ignore",
-            "categorical",
-            "numeric",
-            "max_categories",
-        )
-    }
-    | {"data.image_size", "data.channels"}
-)
+# Format 1 hashed these keys at any value. A later key counts only where it is not neutral.
+_FORMAT_1 = {
+    "": "seed loss class_weights backprop",
+    "augment.": "shift flip",
+    "data.": "name task batch_size train_size val_fraction test_fraction split split_seed folds fold "
+    "standardize gates rows draw_seed noise shape window image_size channels encoding separator header_row "
+    "sheet decimal date_order missing not_missing target ignore categorical numeric max_categories",
+    "model.": "name init init_scale input_dropout output_activation weights thresholds hidden activation "
+    "dropout batch_norm tying channels kernels strides padding pool pooling layers",
+    "optim.": "name lr momentum l1 l2 weight_decay max_norm clip_norm schedule step_epochs step_factor "
+    "momentum_kind beta2 eps",
+    "trainer.": "max_epochs patience monitor precision tf32",
+}
+_ALWAYS_HASHED = {section + key for section, keys in _FORMAT_1.items() for key in keys.split()}
 LABEL_KEYS = 4
 LABEL_LENGTH = 80
 
 
 def digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def decisive_keys(config: Config) -> dict[str, Any]:
+    """The keys that decide a run's result, by their dotted names."""
+    keys, changed = (flatten(config.model_dump(exclude_defaults=each), INCIDENTAL) for each in (False, True))
+    return {key: value for key, value in keys.items() if key in changed or key in _ALWAYS_HASHED}
 
 
 @dataclass(frozen=True)
@@ -66,12 +69,10 @@ class Identifier:
         inputs = [hashlib.sha256(code).hexdigest() for code in import_named_classes(config)]
         if config.init_from:
             inputs.append(self._of_file(checkpoint_path(Path(config.init_from))))
-        keys = flatten(config.model_dump(), without=INCIDENTAL)
+        keys = decisive_keys(config)
         repeat = {key: keys.pop(key) for key in REPEATS}
         setting = digest([keys, content, inputs])
-        data = {
-            key: value for key, value in keys.items() if key.startswith("data.") and key not in _SAME_DATA
-        }
+        data = {key: value for key, value in keys.items() if key.startswith("data.") and key not in SAME_DATA}
         return Identity(digest([setting, repeat]), setting, digest([data, content]), content)
 
 

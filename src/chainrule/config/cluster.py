@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from chainrule.config.section import Count, Natural, Positive, Section, Seed, Text
+from chainrule.config.keys import Count, Natural, Positive, Section, Seed, Text
 
 
 def _one_line(text: str) -> str:
@@ -28,21 +28,22 @@ Line = Annotated[Text, AfterValidator(_one_line)]
 
 
 class ThisMachine(Section):
-    name: Literal["none", "local"]
+    name: Literal["none", "local"]  # local: one task at a time on each of trainer.devices
 
 
 class Slurm(Section):
     name: Literal["slurm"]
-    partition: Line | None
-    account: Line | None
-    gpus: Natural
-    gpu_mem_gb: Positive
-    cpus: Count
-    mem_gb: Positive
-    timeout_min: Annotated[int, Field(ge=2)]  # Slurm may warn of the limit a minute sooner than asked
-    max_timeouts: Natural
-    tasks: Count
-    options: dict[Annotated[str, AfterValidator(_option_name)], Line | Literal[True]]
+    partition: Line | None = None  # null is the cluster's default
+    account: Line | None = None
+    tasks: Count = 4  # at a time; the runs are divided into at least this many stacks
+    # For each task:
+    gpus: Natural = 1  # 0 trains on the CPU; more than 1 needs trainer.strategy=ddp
+    gpu_mem_gb: Positive = 16  # of one GPU; stacks are sized to fit it
+    cpus: Count = 4
+    mem_gb: Positive = 16
+    timeout_min: Annotated[int, Field(ge=2)] = 60  # Slurm may warn of the limit a minute sooner than asked
+    max_timeouts: Natural = 20  # how often a task may run out of time and be requeued
+    options: dict[Annotated[str, AfterValidator(_option_name)], Line | Literal[True]] = {}  # of sbatch
 
 
 class Grid(Section):
@@ -51,9 +52,9 @@ class Grid(Section):
 
 class Optuna(Section):
     name: Literal["optuna"]
-    trials: Count
-    batch: Count
-    seed: Seed
+    trials: Count = 256
+    batch: Count = 64  # trials that train together before the sampler sees their results
+    seed: Seed = 0  # of the sampler
 
 
 ClusterConfig = Annotated[ThisMachine | Slurm, Field(discriminator="name")]

@@ -18,8 +18,8 @@ from chainrule.nn.objective import loss_name
 from chainrule.nn.optimizers import is_weight
 from chainrule.problem import METRICS, Problem
 from chainrule.runs.checkpoint import read_checkpoint
-from chainrule.sweep.hardware import Hardware
 from chainrule.training.callbacks import configured_callbacks
+from chainrule.training.hardware import Hardware
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from chainrule.memory import host_memory
 from chainrule.runs.run import Run
 
 if TYPE_CHECKING:
-    from chainrule.sweep.preflight import Shape
+    from chainrule.training.preflight import Shape
 
 # A CPU is fastest while a stack's weights and optimizer state stay in its last-level cache.
 CPU_STATE_BYTES = 16 * 2**20

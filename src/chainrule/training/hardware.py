@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from chainrule.config.placement import Slurm
+from chainrule.config.cluster import Slurm
 from chainrule.config.schema import Config, Trainer
 from chainrule.errors import UserError, import_extra
 from chainrule.memory import host_memory

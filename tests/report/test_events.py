@@ -12,9 +12,10 @@ from chainrule.report.events import (
     Events,
     event_files,
     event_sizes,
+    histogram_records,
     rewind_events,
+    scalar_records,
 )
-from chainrule.report.tfrecords import histogram_records, scalar_records
 
 
 def log_losses(folder, losses, first_step=1):

@@ -133,7 +133,7 @@ class Sweep:
                 logging = next(iter(self.jobs.values())).config.logging
                 summarize(self.folder.path, records, requested, self.trained, logging, self._dataset_of)
                 if logging.lesson:
-                    from chainrule.lessons.closing import close_with_lesson
+                    from chainrule.presets import close_with_lesson
 
                     close_with_lesson(self.folder.path, requested, logging, self._dataset_of)
 

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from chainrule.config.schema import Config
-from chainrule.report.events import EventLog, event_sizes, rewind_events
-from chainrule.report.tfrecords import histogram_records, scalar_records
+from chainrule.report.events import EventLog, event_sizes, histogram_records, rewind_events, scalar_records
 from chainrule.training.curves import StackCurves
 from chainrule.training.datamodule import StackData
 from chainrule.training.module import StackModule

@@ -1,7 +1,7 @@
 """The regions that each network can cut from the plane."""
 
-from chainrule.lessons.lesson import Evidence, Lesson, scores
-from chainrule.lessons.panels import plane
+from chainrule.presets.lesson import Evidence, Lesson, scores
+from chainrule.presets.panels import plane
 
 
 def teach(evidence: Evidence) -> Lesson:

@@ -3,11 +3,11 @@
 import torch
 
 from chainrule.build import build_stack
-from chainrule.lessons.lesson import Evidence, Lesson, scores
-from chainrule.lessons.panels import Line, line_plot, loss_curves
 from chainrule.nn import Mode
 from chainrule.nn.activations import UNITS
 from chainrule.nn.optimizers import is_weight
+from chainrule.presets.lesson import Evidence, Lesson, scores
+from chainrule.presets.panels import Line, line_plot, loss_curves
 from chainrule.report.trained import TrainedRun, evenly_spaced
 
 _ROWS = 256

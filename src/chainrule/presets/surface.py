@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from chainrule.lessons.lesson import Evidence, Lesson, scores
-from chainrule.lessons.panels import line_plot, panel
+from chainrule.presets.lesson import Evidence, Lesson, scores
+from chainrule.presets.panels import line_plot, panel
 
 
 def teach(evidence: Evidence) -> Lesson:

@@ -2,8 +2,8 @@
 
 from matplotlib.figure import Figure
 
-from chainrule.lessons.lesson import Evidence, Lesson, Row, scores
-from chainrule.lessons.panels import Line, by_epoch, curve, panel
+from chainrule.presets.lesson import Evidence, Lesson, Row, scores
+from chainrule.presets.panels import Line, by_epoch, curve, panel
 from chainrule.runs.run import Run
 
 # Test error in percent, by preset and recipe.

@@ -3,8 +3,8 @@
 import numpy as np
 
 from chainrule.data.features import Scaled
-from chainrule.lessons.lesson import Evidence, Lesson, in_own_units
-from chainrule.lessons.panels import line_plot, loss_curves
+from chainrule.presets.lesson import Evidence, Lesson, in_own_units
+from chainrule.presets.panels import line_plot, loss_curves
 from chainrule.report.trained import TrainedRun
 
 

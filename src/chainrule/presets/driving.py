@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 
 from chainrule.data.generated.roads import STEERING, Roads
 from chainrule.engine.predictor import Predictor
-from chainrule.lessons.closed_loop import STEP, STEPS, Trip, drive
-from chainrule.lessons.lesson import Evidence, Lesson, held_out, in_own_units, ranked
-from chainrule.lessons.panels import line_plot, panel
+from chainrule.presets.closed_loop import STEP, STEPS, Trip, drive
+from chainrule.presets.lesson import Evidence, Lesson, held_out, in_own_units, ranked
+from chainrule.presets.panels import line_plot, panel
 from chainrule.report.trained import TrainedRun
 
 UNSEEN_ROADS = 20

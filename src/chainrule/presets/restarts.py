@@ -1,7 +1,7 @@
 """One network from many random starts: the loss is not convex, so they end in different places."""
 
-from chainrule.lessons.lesson import Evidence, Lesson, ranked, scores
-from chainrule.lessons.panels import loss_curves, plane
+from chainrule.presets.lesson import Evidence, Lesson, ranked, scores
+from chainrule.presets.panels import loss_curves, plane
 
 
 def teach(evidence: Evidence) -> Lesson:

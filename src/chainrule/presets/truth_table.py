@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from chainrule.lessons.lesson import Evidence, Lesson
+from chainrule.presets.lesson import Evidence, Lesson
 from chainrule.report.run_figures import decision_regions
 from chainrule.report.trained import TrainedRun
 

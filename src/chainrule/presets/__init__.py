@@ -7,8 +7,8 @@ from pathlib import Path
 from pandas import DataFrame
 
 from chainrule.config.schema import Logging
-from chainrule.lessons.lesson import Evidence, Lesson
-from chainrule.lessons.panels import sheet
+from chainrule.presets.lesson import Evidence, Lesson
+from chainrule.presets.panels import sheet
 from chainrule.report.figures import save_figures
 from chainrule.report.layout import SUMMARY
 from chainrule.report.ranking import finished
@@ -23,7 +23,7 @@ def close_with_lesson(sweep: Path, requested: list[Run], logging: Logging, datas
     if not (runs := finished(requested)):
         return
     try:
-        lesson = import_module(f"chainrule.lessons.{logging.lesson}").teach(Evidence(runs, dataset_of))
+        lesson = import_module(f"chainrule.presets.{logging.lesson}").teach(Evidence(runs, dataset_of))
         _present(lesson, sweep / SUMMARY, logging)
     except Exception as error:  # overrides can take a preset anywhere, and its runs are safe by now
         reason = str(error).rstrip(".") or type(error).__name__

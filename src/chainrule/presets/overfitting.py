@@ -3,8 +3,8 @@
 from matplotlib.figure import Figure
 
 from chainrule.errors import UserError
-from chainrule.lessons.lesson import Evidence, Lesson, ranked, scores
-from chainrule.lessons.panels import by_epoch, curve, line_plot, plane
+from chainrule.presets.lesson import Evidence, Lesson, ranked, scores
+from chainrule.presets.panels import by_epoch, curve, line_plot, plane
 from chainrule.runs.run import Run
 
 # Each remedy's key. It is off where that is 0 or null.

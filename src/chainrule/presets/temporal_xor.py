@@ -3,8 +3,8 @@
 import numpy as np
 
 from chainrule.data.generated.temporal_xor import PERIOD
-from chainrule.lessons.lesson import Evidence, Lesson, held_out
-from chainrule.lessons.panels import line_plot
+from chainrule.presets.lesson import Evidence, Lesson, held_out
+from chainrule.presets.panels import line_plot
 
 _BITS = ("first (random)", "second (random)", "third (their XOR)")
 _SHOWN = 4 * PERIOD  # places in the stream, as in Elman's figure

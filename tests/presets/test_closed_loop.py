@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from chainrule.data.generated.roads import STEERING, Cars, Roads
-from chainrule.lessons.closed_loop import HALF_CAR, STEP, STEPS, drive
+from chainrule.presets.closed_loop import HALF_CAR, STEP, STEPS, drive
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 
 from chainrule import cli
-from chainrule.sweep.imports import heavy_imports
+from chainrule.process import heavy_imports
 
 seconds: Counter[str] = Counter()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from chainrule import interrupts
 from chainrule.errors import UserError, disk_is_full
-from chainrule.sweep import imports
+from chainrule.process import heavy_imports, tune_process
 
 
 def _train(argv: Sequence[str]) -> int:
@@ -27,9 +27,39 @@ def _gradcheck(argv: Sequence[str]) -> int:
     if {"-h", "--help"} & set(argv):
         print("usage: chainrule gradcheck [KEY=VALUE ...]\n\nTakes the keys of chainrule train.")
         return 0
-    from chainrule.sweep.gradcheck import gradcheck
+    from chainrule.config.classes import import_named_classes
+    from chainrule.data import dataset_for
+    from chainrule.memory import require_memory
+    from chainrule.sweep.app import compose
 
-    return 0 if gradcheck(argv) else 1
+    jobs = compose(*argv)
+    with heavy_imports():
+        from chainrule.engine.cost import cost_of
+        from chainrule.engine.gradcheck import ROWS, RUNS, TOLERANCE, check_gradients
+
+    checks = []
+    for job in jobs:
+        import_named_classes(job.config)
+        dataset = dataset_for(job.config)
+        in_float64 = 2 * RUNS * cost_of(job.config, dataset.problem, ROWS).peak_bytes
+        require_memory(in_float64, "Checking this model", "Check a narrower one.")
+        if len(jobs) > 1:
+            print(*job.overrides[:-1])
+        found = check_gradients(job.config, dataset)
+        print(f"{'parameter':<28}{'shape':<20}relative error")
+        for check in found:
+            shape = " x ".join(map(str, check.shape))
+            print(f"{check.parameter:<28}{shape:<20}{check.error:.1e}  {'ok' if check.passed else 'WRONG'}")
+        checks += found
+    if wrong := sum(not check.passed for check in checks):
+        print(f"{wrong} of {len(checks)} gradients differ from autograd's by more than {TOLERANCE:g}.")
+    else:
+        print(
+            f"All {len(checks)} gradients match autograd's in float64."
+            if checks
+            else "No weight here is learned."
+        )
+    return 1 if wrong else 0
 
 
 def _compare(args: argparse.Namespace) -> None:
@@ -142,8 +172,7 @@ def run(argv: Sequence[str]) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' labels may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    imports.own_process = True
-    gc.set_threshold(100_000)  # at the default of 700, a sweep's configs are walked over and over
+    tune_process()
     status = run(sys.argv[1:])
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a late Ctrl-C would land in torch's teardown
     gc.freeze()  # or the exit would walk all that the compiler has made

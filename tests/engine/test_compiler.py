@@ -79,7 +79,7 @@ def test_a_plain_tensor_attribute_is_compiled_in():
 def test_a_later_command_needs_no_compiler_and_a_damaged_library_is_rebuilt(tmp_path):
     program = """
 import sys, chainrule.cli
-chainrule.sweep.imports.own_process = True
+chainrule.process.tune_process()
 status = chainrule.cli.run(["train", "trainer.accelerator=cpu", "trainer.max_epochs=1", *sys.argv[1:]])
 print("torch._inductor" in sys.modules)
 sys.exit(status)

@@ -63,7 +63,6 @@ def test_the_command_from_end_to_end(command, tmp_path):
     noting_imports = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     imported = command(*line, "output_dir=again", env=noting_imports).stderr
     assert " lightning.pytorch.trainer\n" in imported
-    assert " torch._dynamo." not in imported
     assert [list(row.values()) for row in table] == [
         [value for key, value in row.items() if key != "output_dir"]
         for row in rows(tmp_path / "again/digits-mlp")

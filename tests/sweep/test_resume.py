@@ -38,7 +38,7 @@ SWEEP = [
 # Runs the real command, and sends itself a signal in the middle of its N-th step.
 SIGNALLED = """
 import itertools, os, sys
-from chainrule.sweep.imports import heavy_imports
+from chainrule.process import heavy_imports
 with heavy_imports():
     from chainrule import cli
     from chainrule.nn.optimizers import AdamW

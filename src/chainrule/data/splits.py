@@ -11,8 +11,7 @@ from chainrule.data.dataset import Dataset
 from chainrule.data.examples import PARTS, Part
 from chainrule.errors import UserError
 from chainrule.phrases import counted
-from chainrule.runs.files import replacing
-from chainrule.runs.spreadsheet import inert
+from chainrule.runs.files import escape_formula, replacing
 
 
 def split_rows(strata: np.ndarray, given: Mapping[Part, int], config: CommonData) -> dict[Part, np.ndarray]:
@@ -80,5 +79,5 @@ def write_split(dataset: Dataset, path: Path) -> None:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["row" if dataset.train.files is None else "file", "split"])
         for part, split in zip(PARTS, (dataset.train, dataset.val, dataset.test), strict=True):
-            names = split.rows.tolist() if split.files is None else map(inert, split.files)
+            names = split.rows.tolist() if split.files is None else map(escape_formula, split.files)
             writer.writerows((name, part) for name in names)

@@ -17,11 +17,11 @@ from zipfile import BadZipFile, ZipFile
 import torch
 from torch import Tensor, nn
 
-from chainrule.cache import compile_cache
 from chainrule.config.model import Cnn, Custom
 from chainrule.config.schema import Config
 from chainrule.engine.capture import undone
 from chainrule.engine.trace import Trace
+from chainrule.process import compile_cache
 from chainrule.runs.files import write_whole
 
 log = logging.getLogger(__name__)

@@ -17,8 +17,7 @@ from chainrule.inference.member import Outcome
 from chainrule.inference.model import load
 from chainrule.inference.output import describe_runs, is_stdout, writable
 from chainrule.phrases import counted
-from chainrule.runs.files import replacing
-from chainrule.runs.spreadsheet import inert
+from chainrule.runs.files import escape_formula, replacing
 
 
 def predict_file(
@@ -69,7 +68,7 @@ def _table(chunk: Chunk, outcome: Outcome, targets: Targets) -> pl.DataFrame:
     for index, name in enumerate(targets.names):
         values = pl.Series(decisions[:, index])
         if targets.task != "regression":
-            values = pl.Series(map(inert, targets.labels[index])).gather(values.cast(pl.UInt32))
+            values = pl.Series(map(escape_formula, targets.labels[index])).gather(values.cast(pl.UInt32))
         columns["prediction" if len(targets.names) == 1 else f"prediction_{name}"] = values
     if outcome.probabilities is not None:
         names = targets.labels[0] if targets.task == "classification" else targets.names
@@ -77,7 +76,9 @@ def _table(chunk: Chunk, outcome: Outcome, targets: Targets) -> pl.DataFrame:
     if clash := columns.keys() & chunk.carried.keys():
         raise UserError(f"--keep {min(clash)}: the output has a column of that name. Rename it in the input.")
     carried = {
-        inert(name): pl.Series([inert(cell) if cell else None for cell in cells], dtype=pl.String)
+        escape_formula(name): pl.Series(
+            [escape_formula(cell) if cell else None for cell in cells], dtype=pl.String
+        )
         for name, cells in chunk.carried.items()
     }
     return pl.DataFrame(carried | columns)

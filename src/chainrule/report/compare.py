@@ -12,8 +12,8 @@ from chainrule.report.ranking import finished, read_runs
 from chainrule.report.shortlist import tensorboard_commands
 from chainrule.report.standings import Standings
 from chainrule.report.table import ranking_lines
+from chainrule.runs.files import escape_formula
 from chainrule.runs.run import Run
-from chainrule.runs.spreadsheet import inert
 
 TABLE_ROWS = 20
 SHORTLIST = 3  # configs that the printed tensorboard command opens
@@ -84,12 +84,12 @@ def _print_csv(standings: Standings, top: int | None) -> None:
     metrics = list(dict.fromkeys(metric for config in standings.configs for metric in config.means))
     writer = csv_writer(sys.stdout, lineterminator="\n")
     spreads = [f"{metric}_std" for metric in metrics]
-    writer.writerow([*map(inert, standings.keys), "runs", "finished", *metrics, *spreads, "p_value"])
+    writer.writerow([*map(escape_formula, standings.keys), "runs", "finished", *metrics, *spreads, "p_value"])
     for rank, config in enumerate(standings.configs[:top], 1):
         values = [config.value(key) for key in standings.keys]
         writer.writerow(
             [
-                *("" if value is None else inert(as_text(value)) for value in values),
+                *("" if value is None else escape_formula(as_text(value)) for value in values),
                 len(config.runs),
                 len(config.finished),
                 *map(config.means.get, metrics),

@@ -1,14 +1,17 @@
-"""Files that are whole or absent, whenever the process dies."""
+"""Files that are whole or absent whenever the process dies, and in which users' text stays text."""
 
 import json
 import os
 import platform
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from chainrule.errors import UserError
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 @contextmanager
@@ -55,3 +58,9 @@ def read_json(path: Path, supported: int, parse: Callable[[bytes], Any] = json.l
         content = {}
     check_format(path, content.pop("format", None), supported)
     return content
+
+
+def escape_formula(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    is_formula = text.startswith(("=", "@", "\t", "\r")) or (text.startswith(("+", "-")) and len(text) > 1)
+    return f"'{text}" if is_formula and not _NUMBER.fullmatch(text) else text

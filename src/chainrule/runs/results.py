@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from chainrule.runs.files import write_whole
+from chainrule.runs.files import escape_formula, write_whole
 from chainrule.runs.run import Run
-from chainrule.runs.spreadsheet import inert
 
 RESULTS = "results.csv"
 
@@ -30,7 +29,7 @@ def result_rows(records: Sequence[Run]) -> list[dict[str, Any]]:
 def _cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-    return inert(value) if isinstance(value, str) else value
+    return escape_formula(value) if isinstance(value, str) else value
 
 
 def write_results(sweep: Path, records: Sequence[Run]) -> None:

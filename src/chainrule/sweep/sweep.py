@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from chainrule.data import Dataset, dataset_for
 from chainrule.phrases import counted
+from chainrule.process import heavy_imports
 from chainrule.runs.files import write_whole
 from chainrule.runs.identity import Identifier, Identity, digest
 from chainrule.runs.run import Run
 from chainrule.sweep.folder import Folder
-from chainrule.sweep.imports import heavy_imports
 from chainrule.sweep.job import Job
 
 if TYPE_CHECKING:

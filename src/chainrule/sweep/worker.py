@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 
 from chainrule import interrupts
 from chainrule.errors import UserError
-from chainrule.sweep import imports
+from chainrule.process import heavy_imports, tune_process
 
 
 def _exit_with_parent() -> None:
@@ -22,7 +22,7 @@ def _exit_with_parent() -> None:
 
 def serve(pipe: Connection) -> None:
     """Answer each plan with shares of progress, then with an outcome or an exception."""
-    with imports.heavy_imports():
+    with heavy_imports():
         import torch
 
         from chainrule.sweep.attempt import attempt, train_plan
@@ -50,7 +50,7 @@ def serve(pipe: Connection) -> None:
 
 
 if __name__ == "__main__":
-    imports.own_process = True
+    tune_process()
     interrupts.listen()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):  # the parent has died

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from chainrule.config.schema import Config
-    from chainrule.inference.model import Model
+    from chainrule.model import Model
 
 __all__ = ["UserError", "compose", "load", "train"]
 
@@ -39,6 +39,6 @@ def compose(*overrides: str) -> "list[Config]":
 
 def load(path: str | Path, ensemble: int = 1) -> "Model":
     """The kept weights of a run's folder, or the average of the best `ensemble` runs in a sweep's."""
-    from chainrule.inference import model
+    from chainrule import inference
 
-    return model.load(path, ensemble)
+    return inference.load(path, ensemble)

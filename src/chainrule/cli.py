@@ -69,8 +69,7 @@ def _compare(args: argparse.Namespace) -> None:
 
 
 def _predict(args: argparse.Namespace) -> None:
-    from chainrule.inference.output import is_stdout
-    from chainrule.inference.predict import predict_file
+    from chainrule.inference.predict import is_stdout, predict_file
 
     lines = predict_file(args.path, args.input, args.output, args.ensemble, args.keep, args.set)
     print(*lines, sep="\n", file=sys.stderr if is_stdout(args.output) else sys.stdout)

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -8,6 +10,7 @@ from sklearn.datasets import load_digits
 
 import chainrule
 from chainrule import UserError
+from chainrule.model import Model
 
 
 def test_rows_come_in_any_form(on_people, people, home):
@@ -122,3 +125,11 @@ def test_a_run_that_starts_from_another_and_learns_nothing_predicts_as_it_does(
     np.testing.assert_array_equal(second.predict(people), first.predict(people))
     printed = capsys.readouterr()
     assert "prepared as in the run of init_from" in printed.out and "Could not write" not in printed.err
+
+
+def test_a_model_pickles_and_needs_no_folder(on_people, people):
+    loaded = chainrule.load(on_people().folder)
+    for model in (pickle.loads(pickle.dumps(loaded)), Model(loaded.checkpoints)):
+        np.testing.assert_array_equal(model.predict_proba(people), loaded.predict_proba(people))
+    prepared = loaded.predict_prepared(loaded.prepare(people))
+    np.testing.assert_array_equal(prepared.probabilities, loaded.predict_proba(people))

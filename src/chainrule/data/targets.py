@@ -38,6 +38,10 @@ class Targets:
             y = (y - np.array(self.mean)) / np.array(self.scale)
         return np.ascontiguousarray(y, np.int64 if self.task == "classification" else np.float32)
 
+    def to_own_units(self, outputs: np.ndarray) -> np.ndarray:
+        """Undoes `prepare` for amounts. Classes and labels stay as they are."""
+        return outputs * np.array(self.scale) + np.array(self.mean) if self.task == "regression" else outputs
+
     def describe(self, y: np.ndarray) -> str:
         if self.task == "regression":
             return _one_line("Task: regression of ", self.names)

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from chainrule.errors import import_extra
-from chainrule.inference.member import Member
-from chainrule.inference.model import load
-from chainrule.inference.output import describe_runs, writable
+from chainrule.inference import describe_runs, load
+from chainrule.inference.predict import writable
+from chainrule.model import Model
 from chainrule.phrases import dimensions
 from chainrule.runs.files import write_whole
 
@@ -21,12 +21,12 @@ OPSET = 18
 class _Exported(nn.Module):
     """The stock layers, and after them what `predict` makes of their logits."""
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        self.network = member.predictor.network.to_torch(0).float()
-        self.loss = member.predictor.loss
-        self.scale = nn.Buffer(torch.tensor(member.targets.scale))
-        self.mean = nn.Buffer(torch.tensor(member.targets.mean))
+        self.network = model.predictor.network.to_torch(0).float()
+        self.loss = model.predictor.loss
+        self.scale = nn.Buffer(torch.tensor(model.targets.scale))
+        self.mean = nn.Buffer(torch.tensor(model.targets.mean))
 
     def forward(self, features: Tensor) -> dict[str, Tensor]:
         logits = self.network(features)
@@ -43,9 +43,9 @@ def export_onnx(path: Path, output: Path) -> list[str]:
     import_extra("onnxscript", "onnx")
     model = load(path)
     target = writable(output, (".onnx",))
-    member = model.members[0]
-    exported = _Exported(member).eval()
-    example = torch.zeros(2, *member.features.shape)
+    shape = model.preprocessors[0].features.shape
+    exported = _Exported(model).eval()
+    example = torch.zeros(2, *shape)
     names = list(exported(example))
 
     # The exporter remarks on its own internals, and on packages that the model does not use.
@@ -64,14 +64,14 @@ def export_onnx(path: Path, output: Path) -> list[str]:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     program.model.metadata_props.update(
-        preparation=json.dumps(member.checkpoint.preparation),
+        preparation=json.dumps(model.checkpoints[0].preparation),
         feature_names=json.dumps(model.feature_names),
         classes=json.dumps(model.classes),
     )
     write_whole(target, program.model_proto.SerializeToString())
     return [
         *describe_runs(path, model),
-        f"Input: features, float32, rows × {dimensions(member.features.shape)}, "
+        f"Input: features, float32, rows × {dimensions(shape)}, "
         "as chainrule.load(PATH).prepare(rows) makes them",
         f"Outputs: {', '.join(names)}",
         f"Wrote {output}",

@@ -1,7 +1,8 @@
 """`chainrule predict`: a file of new rows in, a CSV file of predictions out."""
 
+import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -10,12 +11,11 @@ import polars as pl
 import yaml
 
 from chainrule.data.locations import existing
+from chainrule.data.new_rows import Kept
 from chainrule.data.targets import Targets
 from chainrule.errors import UserError
-from chainrule.inference.chunk import Chunk
-from chainrule.inference.member import Outcome
-from chainrule.inference.model import load
-from chainrule.inference.output import describe_runs, is_stdout, writable
+from chainrule.inference import describe_runs, load
+from chainrule.model import Predictions
 from chainrule.phrases import counted
 from chainrule.runs.files import escape_formula, replacing
 
@@ -33,12 +33,31 @@ def predict_file(
     separator = "\t" if output.suffix.lower() == ".tsv" else ","
     written = 0
     with _opened(output) as file:
-        for chunk, outcome in model.outcomes(source, form, list(dict.fromkeys(keep)), notes):
-            table = _table(chunk, outcome, model.targets)
+        for predictions, kept in model.predict_batches(source, form, list(dict.fromkeys(keep)), notes):
+            table = _table(predictions, kept, model.targets)
             file.write(table.write_csv(include_header=not written, separator=separator).encode())
             written += table.height
     where = "standard output" if is_stdout(output) else output
     return [*describe_runs(path, model), *notes, f"Wrote {counted(written, 'row')} to {where}"]
+
+
+def is_stdout(output: Path) -> bool:
+    """`-`, or any name of where standard output leads, such as /dev/stdout."""
+    try:
+        return str(output) == "-" or os.path.samestat(output.stat(), os.fstat(1))
+    except OSError:
+        return False
+
+
+def writable(output: Path, suffixes: Collection[str]) -> Path:
+    """The file that `output` stands for, in a folder that exists."""
+    target = output.expanduser().resolve()
+    if is_stdout(output) or (target.exists() and not target.is_file()):
+        raise UserError(f"-o {output} is not an ordinary file. Name a file to write.")
+    if output.suffix.lower() not in ("", *suffixes):
+        raise UserError(f"-o {output} would not hold what its name says. End it in {' or '.join(suffixes)}.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target
 
 
 @contextmanager
@@ -62,23 +81,25 @@ def _setting(text: str) -> tuple[str, object]:
     return key.removeprefix("data."), parsed
 
 
-def _table(chunk: Chunk, outcome: Outcome, targets: Targets) -> pl.DataFrame:
-    decisions = outcome.decisions.reshape(len(outcome.decisions), -1)
+def _table(predictions: Predictions, kept: Kept, targets: Targets) -> pl.DataFrame:
+    decisions = predictions.decisions.reshape(len(predictions.decisions), -1)
     columns = {}
     for index, name in enumerate(targets.names):
         values = pl.Series(decisions[:, index])
         if targets.task != "regression":
             values = pl.Series(map(escape_formula, targets.labels[index])).gather(values.cast(pl.UInt32))
         columns["prediction" if len(targets.names) == 1 else f"prediction_{name}"] = values
-    if outcome.probabilities is not None:
+    if predictions.probabilities is not None:
         names = targets.labels[0] if targets.task == "classification" else targets.names
-        columns |= {f"p_{name}": pl.Series(p) for name, p in zip(names, outcome.probabilities.T, strict=True)}
-    if clash := columns.keys() & chunk.carried.keys():
+        columns |= {
+            f"p_{name}": pl.Series(p) for name, p in zip(names, predictions.probabilities.T, strict=True)
+        }
+    if clash := columns.keys() & kept.keys():
         raise UserError(f"--keep {min(clash)}: the output has a column of that name. Rename it in the input.")
     carried = {
         escape_formula(name): pl.Series(
             [escape_formula(cell) if cell else None for cell in cells], dtype=pl.String
         )
-        for name, cells in chunk.carried.items()
+        for name, cells in kept.items()
     }
     return pl.DataFrame(carried | columns)

@@ -1,5 +1,6 @@
 """The user's own arrays, in .npz files."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +27,13 @@ def read(config: Arrays) -> Examples:
         pairs |= found
         if unused:
             notes.append(f"Left out of {path.name}: {listed(unused)}")
+    return examples_of(pairs, config.task, notes)
+
+
+def examples_of(pairs: dict[Part, Pair], task: str, notes: Sequence[str] = ()) -> Examples:
     parts = {part: len(pairs[part][0]) for part in PARTS if part in pairs}
     x, y = (_joined(name, [pairs[part][i] for part in parts]) for i, name in enumerate("xy"))
-    targets, y = _targets(y, config.task)
+    targets, y = _targets(y, task)
     return Examples(_as_inputs(x), y, targets, parts=parts, notes=tuple(notes))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -38,6 +39,18 @@ def read(config: Table, features: TableFeatures | None = None, learned: Targets 
     targets = [name for name in _select(grid, patterns, "data.target") if name not in ignored]
     if not targets:
         raise UserError(f"data.ignore leaves out the target, {listed(patterns)}. Take it off that list.")
+    return examples_of(grid, targets, config, paths, features, learned)
+
+
+def examples_of(
+    grid: Grid,
+    targets: list[str],
+    config: Table,
+    paths: dict[Part, Path],
+    features: TableFeatures | None = None,
+    learned: Targets | None = None,
+) -> Examples:
+    ignored = _select(grid, config.ignore, "data.ignore")
     given, task = _given_kinds(grid, config, targets), config.task
     if features and learned:
         given |= _stored_kinds(features, targets, ignored)

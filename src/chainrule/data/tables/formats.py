@@ -60,6 +60,21 @@ def grid_of(rows: Any) -> Grid:
     return Grid("the input", column_names(names), batches, height)
 
 
+def columns_of(rows: Any) -> dict[str, pl.Series]:
+    """Of a polars or pandas DataFrame, or whatever makes one: a list of dicts, or a dict of columns."""
+    if isinstance(rows, pl.DataFrame):
+        names, columns = rows.columns, rows.get_columns()
+    else:
+        import pandas as pd
+
+        frame = pd.DataFrame(rows)
+        names, columns = list(frame.columns), [_from_pandas(column) for _, column in frame.items()]
+    names = column_names(names)
+    if len(set(names)) < len(names):
+        raise UserError(f"Two columns of the input are called {max(names, key=names.count)}. Rename one.")
+    return dict(zip(names, columns, strict=True))
+
+
 def _open_parquet(path: Path) -> Grid:
     with intact(path, pl.exceptions.PolarsError):
         scan = pl.scan_parquet(path.resolve(), glob=False)

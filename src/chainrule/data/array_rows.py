@@ -11,12 +11,12 @@ import numpy as np
 from PIL import Image
 
 from chainrule.config.data import TableFormat
+from chainrule.data.chunk import Chunk, is_path
 from chainrule.data.features import Features, Pixels, blocks, shapes_agree
 from chainrule.data.locations import existing
 from chainrule.data.npz import StoredArray, open_arrays, require_numbers
 from chainrule.data.pictures import decode, is_picture, visible_files
 from chainrule.errors import UserError, did_you_mean
-from chainrule.inference.chunk import Chunk, is_path
 from chainrule.phrases import counted, listed
 
 _PICTURES_AT_A_TIME = 256
@@ -31,7 +31,7 @@ def array_chunks(
     elif path and (path.is_dir() or is_picture(path)):
         yield from _file_chunks(path, keep, notes)
     elif path or hasattr(rows, "columns"):
-        from chainrule.inference.table_rows import number_chunks
+        from chainrule.data.table_rows import number_chunks
 
         for values, carried in number_chunks(rows, form, keep, notes):
             yield Chunk(partial(_shaped, values, str(path or "The input")), carried)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from chainrule.config.data import TableFormat
+from chainrule.data.chunk import Chunk, is_path
 from chainrule.data.features import Features
 from chainrule.data.locations import existing
 from chainrule.data.tables.cells import CellReader, as_text
@@ -17,7 +18,6 @@ from chainrule.data.tables.formats import grid_of, open_table
 from chainrule.data.tables.grid import Batch, Grid
 from chainrule.data.tables.surprises import Surprises
 from chainrule.errors import UserError
-from chainrule.inference.chunk import Chunk, is_path
 from chainrule.phrases import counted, listed
 
 

@@ -1,0 +1,120 @@
+"""Data that is handed over in Python: DataFrames, arrays and tensors."""
+
+import hashlib
+import io
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from chainrule.config.data import DataConfig, Table
+from chainrule.data.examples import Examples
+from chainrule.data.npz import require_numbers
+from chainrule.data.sources import arrays
+from chainrule.errors import UserError
+from chainrule.runs.files import write_whole
+
+if TYPE_CHECKING:
+    from polars import DataFrame
+
+
+def is_table(x: Any) -> bool:
+    """Whether `x` is a DataFrame, of pandas or of polars."""
+    return hasattr(x, "columns")
+
+
+def examples_in_memory(x: Any, y: Any, config: DataConfig) -> Examples:
+    """As a file of these rows would be read. `config` is a `Table` for a DataFrame, else `Arrays`."""
+    if not isinstance(config, Table):
+        return arrays.examples_of({"train": _arrays(x, y)}, config.task)
+    from chainrule.data.sources import table
+    from chainrule.data.tables.formats import grid_of
+
+    frame, targets = _frame(x, y)
+    return table.examples_of(grid_of(frame), targets, config, {"train": Path("the input")})
+
+
+def store_in_memory(data: Any, folder: Path) -> list[str]:
+    """Write a DataFrame or a pair (x, y) to a file named for its content. Returns the overrides for it."""
+    is_pair = isinstance(data, tuple | list) and len(data) == 2
+    if not is_pair and not is_table(data):
+        raise UserError(f"data is a {type(data).__name__}. Give a DataFrame, or a pair (x, y).")
+    x, y = data if is_pair else (data, None)
+    content, targets = io.BytesIO(), list[str]()
+    if is_table(x):
+        frame, targets = _frame(x, y)
+        frame.rechunk().write_parquet(content)
+    else:
+        x, y = _arrays(x, y)
+        np.savez(content, x=np.ascontiguousarray(x), y=np.ascontiguousarray(y))
+    source, suffix = ("table", "parquet") if is_table(x) else ("arrays", "npz")
+    path = folder.absolute() / f"data-{hashlib.sha256(content.getbuffer()).hexdigest()[:12]}.{suffix}"
+    if not path.is_file():
+        folder.mkdir(parents=True, exist_ok=True)
+        write_whole(path, content.getbuffer())
+    overrides = [f"data={source}", f"data.path={_quoted(str(path))}"]
+    return overrides + [f"data.target=[{','.join(map(_quoted, targets))}]"] * bool(targets)
+
+
+def without_tensors(rows: Any) -> Any:
+    """A tensor may be on a GPU, need gradients or have a type that NumPy lacks."""
+    if hasattr(type(rows), "requires_grad"):
+        return (rows.float() if rows.is_floating_point() and rows.itemsize < 4 else rows).numpy(force=True)
+    if isinstance(rows, dict):
+        return {name: without_tensors(column) for name, column in rows.items()}
+    if isinstance(rows, list | tuple) and any(hasattr(row, "requires_grad") for row in rows):
+        return list(map(without_tensors, rows))
+    return rows
+
+
+def _arrays(x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    x, y = _array(x, "x"), _array(y, "y")
+    if not x.ndim or not x.size or x.shape[:1] != y.shape[:1]:
+        raise UserError(f"x has shape {x.shape} and y has {y.shape}. Both need the same rows, first.")
+    labels = y.astype(str) if y.dtype.kind in "SUT" else require_numbers(y, "y")
+    return require_numbers(x, "x"), labels.reshape(len(y), -1)
+
+
+def _array(values: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(without_tensors(values))
+    except ValueError:
+        raise UserError(f"The rows of {name} differ in length. Pad or cut them to one shape.") from None
+    if array.dtype.hasobject and array.ndim:  # as pandas holds text, and numbers that may be missing
+        from pandas import isna
+
+        if (gaps := np.argwhere(isna(array))).size:
+            raise UserError(f"{name} has no value at index {gaps[0, 0]}. Fill it in, or drop that row.")
+        return np.array(array.tolist())
+    return array
+
+
+def _frame(x: Any, y: Any) -> tuple["DataFrame", list[str]]:
+    """One table of the inputs and then the targets, and the names of the targets."""
+    import polars as pl
+
+    from chainrule.data.tables.formats import columns_of
+
+    columns, targets = columns_of(x), []
+    if y is not None:
+        if not is_table(y):
+            name = "y" if getattr(y, "name", None) in (None, "") else y.name
+            y = without_tensors(y)
+            y = {name: y} if np.ndim(y) == 1 else {f"y{i}": each for i, each in enumerate(np.transpose(y))}
+        for name, column in columns_of(y).items():
+            if len(column) != len(x):
+                raise UserError(
+                    f"x has {len(x):,} rows and y has {len(column):,}. Give a target for each row."
+                )
+            while name in columns:  # such as tomorrow's price beside today's
+                name += "_"
+            columns[name] = column
+            targets.append(name)
+    return pl.DataFrame(columns), targets
+
+
+def _quoted(text: str) -> str:
+    """In Hydra's grammar, where a backslash escapes only a quotation mark and an interpolation."""
+    escaped = re.sub(r"(\\*)('|\$\{)", r"\1\1\\\2", text)
+    return "'" + re.sub(r"\\+$", r"\g<0>\g<0>", escaped) + "'"

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from chainrule.build import outline
 from chainrule.data import load_dataset
 from chainrule.engine.cost import cost_of
 from chainrule.sweep.app import compose
@@ -99,7 +100,7 @@ def stack_memory(folder: Path) -> Iterator[tuple[str, float, float]]:
     for number, (title, overrides) in enumerate(stacks.items()):
         jobs = compose(*overrides.split(), *brief.split())
         config = jobs[0].config
-        cost = cost_of(config, load_dataset(config.data).problem, config.data.batch_size)
+        cost = cost_of(outline(config, load_dataset(config.data).problem), config.data.batch_size)
         _, peak = measure(
             f"train -m name=stack{number} {overrides} {brief} trainer.max_stack={len(jobs)}", folder
         )

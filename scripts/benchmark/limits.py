@@ -8,9 +8,10 @@ from statistics import fmean
 import torch
 
 import chainrule
+from chainrule.build import outline
 from chainrule.data import load_dataset
+from chainrule.engine.backends.precision import float32_precision
 from chainrule.engine.cost import cost_of
-from chainrule.engine.numerics import kernels
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def measure_limits(device: torch.device) -> Limits:
     side, values = (4096, 2**28) if device.type == "cuda" else (1024, 2**21)
     a, source = torch.randn(2, side, side, device=device), torch.randn(values, device=device)
     target = torch.empty_like(source)
-    with kernels(device, tf32=False, products=side**3):
+    with float32_precision(onednn=True):
         flops = 4 * side**3 / best_seconds(lambda: torch.bmm(a, a), device, 30)
     return Limits(flops, 8 * values / best_seconds(lambda: target.copy_(source), device, 30))
 
@@ -49,7 +50,10 @@ def work_of(overrides: list[str]) -> tuple[float, float]:
     configs = chainrule.compose(*overrides)
     dataset = load_dataset(configs[0].data)
     size = configs[0].data.batch_size
-    costs = [cost_of(config, dataset.problem, size) for config in {str(c.model): c for c in configs}.values()]
+    costs = [
+        cost_of(outline(config, dataset.problem), size)
+        for config in {str(c.model): c for c in configs}.values()
+    ]
     steps = len(dataset.train) / size
     flops = fmean(2 * cost.products for cost in costs)
     traffic = fmean(2 * (cost.state + cost.activations) * cost.value_bytes for cost in costs)

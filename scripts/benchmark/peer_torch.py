@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 from torchmetrics.classification import MulticlassAccuracy
 
+from chainrule.build import build_network
 from chainrule.config.schema import Config
-from chainrule.engine.numerics import kernels
-from chainrule.nn.architectures import build_network
+from chainrule.engine.backends.precision import float32_precision
 from chainrule.nn.elman import Recurrence
 from chainrule.problem import Problem
 
@@ -45,7 +45,7 @@ class Hashed(nn.Module):
 
 def stock_model(config: Config, problem: Problem, device: str) -> nn.Module:
     layers = []
-    for layer in build_network([config], problem, torch.float32).to_torch(0):
+    for layer in build_network([config], problem).to_torch(0):
         if isinstance(layer, Recurrence):
             layers.append(LastState(layer.drive.in_features, layer.drive.out_features, batch_first=True))
         elif isinstance(layer, nn.Linear) and getattr(config.model, "tying", None):
@@ -148,7 +148,7 @@ def vmap(
 
 def tuned_vmap(*args: Any) -> float:
     """Beyond what users write: vmap compiled on a CPU too, with chainrule's own choice of matmul kernels."""
-    with kernels(torch.device("cpu"), tf32=False, products=float("inf")):
+    with float32_precision(onednn=True):
         return vmap(*args, compiled=True)
 
 

@@ -29,23 +29,19 @@ def _gradcheck(argv: Sequence[str]) -> int:
         return 0
     from chainrule.config.classes import import_named_classes
     from chainrule.data import dataset_for
-    from chainrule.memory import require_memory
     from chainrule.sweep.app import compose
 
     jobs = compose(*argv)
     with heavy_imports():
-        from chainrule.engine.cost import cost_of
-        from chainrule.engine.gradcheck import ROWS, RUNS, TOLERANCE, check_gradients
+        from chainrule.build import gradient_checks
+        from chainrule.engine.gradcheck import TOLERANCE
 
     checks = []
     for job in jobs:
         import_named_classes(job.config)
-        dataset = dataset_for(job.config)
-        in_float64 = 2 * RUNS * cost_of(job.config, dataset.problem, ROWS).peak_bytes
-        require_memory(in_float64, "Checking this model", "Check a narrower one.")
         if len(jobs) > 1:
             print(*job.overrides[:-1])
-        found = check_gradients(job.config, dataset)
+        found = gradient_checks(job.config, dataset_for(job.config))
         print(f"{'parameter':<28}{'shape':<20}relative error")
         for check in found:
             shape = " x ".join(map(str, check.shape))

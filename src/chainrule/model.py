@@ -14,7 +14,7 @@ from chainrule.build import load_predictor
 from chainrule.config.data import Table, TableFormat
 from chainrule.data.new_rows import Kept, prepared_batches
 from chainrule.data.preprocessor import Pixels, Preprocessor
-from chainrule.engine.predictor import Predictor
+from chainrule.engine.stack import Predictor
 from chainrule.errors import UserError, did_you_mean
 from chainrule.runs.checkpoint import Checkpoint
 

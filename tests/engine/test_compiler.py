@@ -7,9 +7,9 @@ import sys
 import pytest
 import torch
 
-from chainrule.engine import compiler
+from chainrule.build import build_stack
+from chainrule.engine.backends import compiler
 from chainrule.engine.runner import Step, shuffle
-from chainrule.engine.stack import Stack
 
 
 class Scaling(torch.nn.Module):
@@ -41,7 +41,9 @@ def test_rates_and_seeds_share_a_library_and_all_else_gets_its_own(configs, digi
     x, y = torch.from_numpy(digits.train.x), torch.from_numpy(digits.train.y)
 
     def library(*overrides):
-        stack = Stack(configs("seed=0,1", "model.dropout=0.2", "optim=adamw", *overrides), digits.problem)
+        stack = build_stack(
+            configs("seed=0,1", "model.dropout=0.2", "optim=adamw", *overrides), digits.problem
+        )
         return library_of(Step(stack), x, y, *(part[:, :8].clone() for part in shuffle(stack.streams, 0, 99)))
 
     assert library() == library("seed=7,8", "optim.lr=0.5", "model.dropout=0.6", "optim.momentum=0.3")

@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from chainrule.engine import compiler
-from chainrule.engine.fusion import descend_along_product, fuse_updates
+from chainrule.build import build_stack
+from chainrule.engine.backends import compiler
+from chainrule.engine.backends.fusion import descend_along_product, fuse_updates
 from chainrule.engine.runner import Step, shuffle
-from chainrule.engine.stack import Stack
 
 
 @descend_along_product.register_kernel("cpu")
@@ -43,7 +43,7 @@ def test_only_a_plain_heavy_ball_step_is_fused(configs, digits, monkeypatch, ove
     monkeypatch.setattr(compiler, "_loaded", {})
     monkeypatch.setattr(compiler, "_for_cpu", interpreted)
     runs = configs("seed=0,1", "optim.lr=0.1,0.2", *overrides.split())
-    ours, plain = (Step(Stack(runs, digits.problem)) for _ in range(2))
+    ours, plain = (Step(build_stack(runs, digits.problem)) for _ in range(2))
     x, y = torch.from_numpy(digits.train.x), torch.from_numpy(digits.train.y)
     batch = x, y, *(part[:, :20].clone() for part in shuffle(plain.stack.streams, 0, len(x)))
     for step in [compiler.compiled(ours, *batch), plain] * 3:

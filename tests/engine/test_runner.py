@@ -1,18 +1,20 @@
 """What a CUDA graph relies on, as far as a CPU can show it, and the graph itself where there is a GPU."""
 
 import signal
+import subprocess
+import sys
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from chainrule import interrupts
-from chainrule.engine.capture import checked
-from chainrule.engine.numerics import kernels
+from chainrule.build import build_stack
+from chainrule.engine.backends.check import verified
+from chainrule.engine.backends.precision import float32_precision, onednn_is_exact
 from chainrule.engine.runner import Runner, Step, shuffle, shuffles
-from chainrule.engine.stack import Stack
 from chainrule.nn import noise
-from chainrule.training.keeper import Keeper
+from chainrule.training.early_stopping import EarlyStopping
 
 NOISY = [
     "seed=0,1",
@@ -31,7 +33,7 @@ MODELS = [
 
 def runner(runs, digits, device="cpu", batch=32, compile=False):
     x, y = (torch.from_numpy(part).to(device) for part in (digits.train.x, digits.train.y))
-    return Runner(Stack(runs, digits.problem).to(device), x, y, batch, compile=compile)
+    return Runner(build_stack(runs, digits.problem).to(device), x, y, batch, compile=compile)
 
 
 def step_by_step(runner):
@@ -58,7 +60,7 @@ class Devices(TorchDispatchMode):
 def test_an_epoch_reads_nothing_back_and_makes_no_cpu_tensor(configs, digits, model):
     runs = configs(*NOISY, *model)
     meta = runner(runs, digits, "meta", batch=500)
-    keeper = Keeper(runs, meta.stack.network).to("meta")
+    keeper = EarlyStopping("val/loss", [3] * len(runs), meta.stack.network).to("meta")
     with Devices() as devices:
         meta.run(0, 0, 3)
         scores = meta.stack.scores(meta.x[:50])
@@ -71,7 +73,7 @@ def test_an_epoch_reads_nothing_back_and_makes_no_cpu_tensor(configs, digits, mo
 def test_replays_do_what_single_steps_do_and_move_no_tensor(configs, digits, model, device, caplog):
     replayed, plain = (runner(configs(*NOISY, *model), digits, device) for _ in range(2))
     addresses = [tensor.data_ptr() for tensor in replayed.stack.state_dict().values()]
-    with kernels(torch.device(device), tf32=False, products=0):
+    with float32_precision():
         replayed.run(0, 0, 3)
         replayed.run(0, 3, 40)
         step_by_step(plain)
@@ -87,7 +89,7 @@ def test_compiled_steps_do_what_eager_ones_do(configs, digits, model, device, ca
         each.run(0, 0, 3)
         each.stack.optimizer.rate.mul_(0.5)  # a schedule must reach the compiled code
         each.run(0, 3, 6)
-    assert "Training eagerly" not in caplog.text
+    assert compiled.compile and compiled._compiled and "Training eagerly" not in caplog.text
     torch.testing.assert_close(compiled.stack.state_dict(), eager.stack.state_dict(), rtol=1e-7, atol=1e-8)
 
 
@@ -95,7 +97,7 @@ def test_compiled_steps_do_what_eager_ones_do(configs, digits, model, device, ca
 def test_a_fused_float32_step_follows_the_eager_one(configs, digits, caplog):
     runs = configs("seed=0,1", "optim.lr=0.01,0.05", "model.activation=tanh", "model.dropout=0.2")
     fused, eager = (runner(runs, digits, "cuda", 37, each) for each in (True, False))
-    with kernels(torch.device("cuda"), tf32=False, products=0):
+    with float32_precision():
         for each in (fused, eager):
             each.run(0, 0, 34)
     assert "Training eagerly" not in caplog.text
@@ -150,21 +152,56 @@ def test_ctrl_c_in_the_compiler_trains_no_step_eagerly(configs, digits, monkeypa
     assert not caplog.text and not stopped.stack.loss_sum.any()
 
 
-def test_rounding_in_a_bias_before_batch_norm_does_not_fail_the_check(configs, digits):
-    stack = Stack(
-        configs("optim=adamw", "model.batch_norm=true", "trainer.precision=bf16-mixed"), digits.problem
-    )
+def no_momentum(stack, step):
+    for slots in stack.optimizer.slots:
+        next(slots.buffers()).zero_()
+    step()
+
+
+def one_run_stands_still(stack, step):
+    before = {name: weight[2].clone() for name, weight in stack.weights.items()}
+    step()
+    for name, weight in stack.weights.items():
+        weight[2] = before[name]
+
+
+def one_nan(stack, step):
+    step()
+    stack.weights["linear2.bias"][1, 3] = torch.nan
+
+
+def rate_off_by_a_hundredth(stack, step):
+    stack.optimizer.rate[3] *= 1.01
+    step()
+    stack.optimizer.rate[3] /= 1.01
+
+
+def checks(configs, digits, fault, *overrides):
+    stack = build_stack(configs("seed=range(4)", *overrides), digits.problem)
     x, y, rows = torch.from_numpy(digits.train.x), torch.from_numpy(digits.train.y), torch.arange(32)[None]
-    step, keys = Step(stack), rows.int()
 
-    def rounding_otherwise():
-        step(x, y, rows, keys)
-        stack.weights["linear1.bias"].neg_()  # it started at 0, and has taken a full step
+    def step(rows=rows):
+        Step(stack)(x, y, rows, rows.int())
 
-    assert checked(lambda: rounding_otherwise, lambda: step(x, y, rows, keys), stack=stack)
-    assert not checked(
-        lambda: lambda: step(x, y, rows + 32, keys), lambda: step(x, y, rows, keys), stack=stack
-    )
+    return verified(lambda: lambda: fault(stack, step), step, (), stack)
+
+
+@pytest.mark.parametrize("optim", ["optim=sgd", "optim=adamw"])
+@pytest.mark.parametrize("fault", [no_momentum, one_run_stands_still, one_nan, rate_off_by_a_hundredth])
+def test_a_planted_fault_fails_the_check(configs, digits, fault, optim):
+    assert not checks(configs, digits, fault, optim)
+
+
+@pytest.mark.parametrize("precision", [32, 64, "bf16-mixed"])
+@pytest.mark.parametrize("model", ["model=mlp", "model=cnn"])
+def test_other_rounding_passes_the_check(configs, digits, model, precision):
+    """Under AdamW with batch norm, where a bias's whole gradient is rounding."""
+
+    def rows_reversed(stack, step):
+        step(torch.arange(32).flip(0)[None])
+
+    noisy = ["optim=adamw", "model.batch_norm=true", f"trainer.precision={precision}"]
+    assert checks(configs, digits, rows_reversed, model, *noisy)
 
 
 def test_a_miscompiled_step_is_caught(configs, digits, monkeypatch, caplog):
@@ -188,10 +225,67 @@ def test_epochs_shuffled_ahead_are_those_shuffled_singly():
 def test_products_stay_true_float32(device):
     torch.manual_seed(0)
     a, b = torch.randn(2, 4, 200, 200, device=device)
-    before = torch.backends.mkldnn.matmul.fp32_precision
-    with kernels(torch.device(device), tf32=False, products=1e9):
+    with float32_precision(onednn=device == "cpu" and onednn_is_exact(lambda: [a @ b])):
         product, convolved = a @ b, torch.conv2d(a.view(4, 25, 40, 40), b.view(-1, 25, 4, 4)[:32])
     assert (product - a.double() @ b.double()).abs().max() < 2e-4  # TF32 would be off by 1e-2
     exact = torch.conv2d(a.view(4, 25, 40, 40).double(), b.view(-1, 25, 4, 4)[:32].double())
     assert (convolved - exact).abs().max() < 5e-4
-    assert torch.backends.mkldnn.matmul.fp32_precision == before
+
+
+def test_a_shape_that_onednn_rounds_keeps_it_out():
+    a = torch.randn(3, 50, 50)
+
+    def product():
+        rounds = torch.backends.mkldnn.matmul.fp32_precision == "bf16"
+        return [a @ a, a.bfloat16().float() @ a if rounds else a @ a]
+
+    assert not onednn_is_exact(product)
+
+
+def test_onednn_has_an_off_switch(train, monkeypatch):
+    asked = []
+    monkeypatch.setattr("chainrule.training.module.onednn_is_exact", lambda compute: asked.append(compute()))
+    large = ["seed=range(8)", "model.hidden=[256]", "trainer.max_epochs=1", "logging.figures=false"]
+    train(*large, "trainer.accelerator=cpu", "trainer.onednn=false")
+    assert not asked
+    train(*large, "trainer.accelerator=cpu", "rerun=true")
+    assert asked
+
+
+FLAGS = """
+import torch
+from chainrule.engine.backends.precision import float32_precision, onednn_is_exact
+b = torch.backends
+readers = [torch.get_float32_matmul_precision, lambda: b.cuda.matmul.allow_tf32, lambda: b.cudnn.allow_tf32]
+owners = [b, b.cudnn, b.cudnn.conv, b.cudnn.rnn, b.cuda.matmul, b.mkldnn.matmul, b.mkldnn.conv]
+
+def read(reader):
+    try:
+        return reader()
+    except RuntimeError:
+        return "mixed"
+
+def flags():
+    return [*map(read, readers), *(owner.fp32_precision for owner in owners), b.cudnn.benchmark]
+
+for setting in [
+    "pass",
+    "b.fp32_precision = 'tf32'",
+    "b.fp32_precision = 'none'; torch.set_float32_matmul_precision('high')",
+    "b.cudnn.conv.fp32_precision = 'ieee'; b.cudnn.benchmark = True",
+    "torch.set_float32_matmul_precision('medium'); b.cudnn.allow_tf32 = False",
+    "torch.set_float32_matmul_precision('highest'); b.cuda.matmul.fp32_precision = 'tf32'",
+]:
+    exec(setting)
+    before = flags()
+    for tf32 in (False, True):
+        with float32_precision(tf32):
+            assert [reader() for reader in readers] == ["high" if tf32 else "highest", tf32, tf32], setting
+            assert [owner.fp32_precision == "tf32" for owner in owners[2:5]] == [tf32] * 3, setting
+            assert {owner.fp32_precision for owner in owners[5:]} <= {"ieee", "none"}, setting
+        assert flags() == before, (setting, before, flags())
+"""
+
+
+def test_any_precision_flags_of_the_callers_give_way_to_one_state_and_come_back():
+    subprocess.run([sys.executable, "-c", FLAGS], check=True)

@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from chainrule.build import build_stack
 from chainrule.engine.runner import Runner, shuffle
-from chainrule.engine.stack import Stack
 from chainrule.nn import Mode
 from chainrule.nn.optimizers import schedule
 
@@ -45,7 +45,7 @@ def stock_optimizer(optim, model):
 )
 def test_twenty_steps_match_stock_torch(configs, digits, overrides, device):
     runs = configs("seed=0,1", "trainer.precision=64", *overrides)
-    stack = Stack(runs, digits.problem).to(device)
+    stack = build_stack(runs, digits.problem).to(device)
     models = [stack.network.to_torch(run).train() for run in range(len(runs))]
     x, y = (torch.from_numpy(part).to(device) for part in (digits.train.x, digits.train.y))
     Runner(stack, x, y, BATCH, compile=False).run(0, 0, 20)
@@ -73,7 +73,7 @@ def test_twenty_steps_match_stock_torch(configs, digits, overrides, device):
 
 
 def test_one_step_momentum_remembers_only_the_last_gradient(compose, digits):
-    stack = Stack([compose("optim.momentum_kind=one_step", "trainer.precision=64")], digits.problem)
+    stack = build_stack([compose("optim.momentum_kind=one_step", "trainer.precision=64")], digits.problem)
     batch = torch.from_numpy(digits.train.x[None, :9]), torch.from_numpy(digits.train.y[None, :9]), Mode()
     weight, last = stack.weights["linear1.weight"], 0
     for _ in range(4):
@@ -95,7 +95,9 @@ def test_schedules_match_torch(compose, name, stock):
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
     scheduler, optim = stock(optimizer), compose(f"optim.schedule={name}").optim
     for epoch in range(25):
-        assert schedule(optim, epoch, 25) == pytest.approx(scheduler.get_last_lr()[0])
+        assert schedule(name, epoch, 25, optim.step_epochs, optim.step_factor) == pytest.approx(
+            scheduler.get_last_lr()[0]
+        )
         optimizer.step()
         scheduler.step()
 
@@ -104,7 +106,7 @@ def test_schedules_match_torch(compose, name, stock):
 def test_mixed_precision_keeps_float32_weights_and_nearly_the_gradient(compose, digits, model, device):
     batch = [torch.from_numpy(part[None, :64]).to(device) for part in (digits.train.x, digits.train.y)]
     full, mixed = (
-        Stack([compose(f"model={model}", f"trainer.precision={precision}")], digits.problem).to(device)
+        build_stack([compose(f"model={model}", f"trainer.precision={precision}")], digits.problem).to(device)
         for precision in (32, "bf16-mixed")
     )
     for name, gradient in mixed.gradients(*batch, Mode())[1].items():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from chainrule import nn
 from chainrule.nn import noise
 from chainrule.nn.activations import UNITS
-from chainrule.nn.axes import widen
+from chainrule.nn.layer import widen
 
 SEEDS = (4, 4, 4, 9, 9, 9)  # every axis has its own size, so that a wrong broadcast cannot pass
 RATES = (0.0, 0.2, 0.5, 0.7, 0.1, 0.3)
@@ -214,3 +214,20 @@ def test_initial_weights_have_their_variance(init, variance):
     assert weight[0].var().item() == pytest.approx(variance, rel=0.03)
     assert torch.equal(weight[0], weight[1])
     assert not torch.equal(weight[0], weight[2])
+
+
+class Twice(nn.Layer):
+    """As a user would nest layers: by hand, on the site that was given."""
+
+    def __init__(self, site):
+        super().__init__(site)
+        self.one, self.other = nn.Linear(site, 7), nn.Linear(site.child((7,)), 7)
+        self.first, self.second = nn.Dropout(site), nn.Dropout(site.child((7,)))
+
+
+def test_nested_layers_draw_their_own_weights_and_masks():
+    site = nn.Site((7,), SEEDS, dropout=RATES)
+    layer, (_, x, mode) = Twice(site), build(*CASES["dropout"], rows=50)
+    assert not torch.equal(layer.one.weight, layer.other.weight)
+    assert not torch.equal(layer.first.forward(x, mode)[0], layer.second.forward(x, mode)[0])
+    assert layer.draws and list(layer.walk()) == ["one", "other", "first", "second"]

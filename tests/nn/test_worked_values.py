@@ -6,7 +6,7 @@ import torch
 
 import chainrule
 from chainrule import nn
-from chainrule.engine.stack import Stack
+from chainrule.build import build_stack
 from chainrule.problem import Problem
 
 CORNERS = torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]])
@@ -58,7 +58,7 @@ def test_the_chain_rule_over_shared_inputs():
 def test_the_two_layer_regressor(compose):
     """∂C/∂vᵢ = −(y − f) g(wᵢ·x) and ∂C/∂wᵢ = −(y − f) vᵢ g′(wᵢ·x) x"""
     config = compose("model.hidden=[3]", "model.activation=tanh", "trainer.precision=64")
-    stack = Stack([config], Problem("regression", (2,), 1))
+    stack = build_stack([config], Problem("regression", (2,), 1))
     x, y = torch.tensor([0.5, -2.0], dtype=torch.float64), 1.5
     w, v = stack.weights["linear1.weight"][0], stack.weights["linear2.weight"][0, 0]
     g = torch.tanh(w @ x)
@@ -87,12 +87,14 @@ def test_least_squares(train, sweep, tmp_path):
 )
 def test_gates(compose, weights, thresholds, truth):
     config = compose("model=threshold", f"model.weights={weights}", f"model.thresholds={thresholds}")
-    stack = Stack([config], Problem("classification", (2,), 2))
+    stack = build_stack([config], Problem("classification", (2,), 2))
     assert stack.loss.decide(stack.scores(CORNERS))[0].tolist() == truth
 
 
 def test_the_perceptron_follows_rosenblatts_rule(compose):
-    stack = Stack([compose("model=perceptron", "trainer.precision=64")], Problem("classification", (2,), 2))
+    stack = build_stack(
+        [compose("model=perceptron", "trainer.precision=64")], Problem("classification", (2,), 2)
+    )
     w, b = stack.weights["linear1.weight"][0, 0].numpy().copy(), 0.0
     for x, y in list(zip(CORNERS.numpy(), [0, 0, 0, 1], strict=True)) * 30:
         error = y - (w @ x + b > 0)

@@ -4,7 +4,7 @@ import torch
 from scipy.special import expit, softmax
 
 from chainrule.data import load_dataset
-from chainrule.engine.predictor import CHUNK_VALUES
+from chainrule.engine.stack import CHUNK_VALUES
 from chainrule.nn import Mode, noise
 from chainrule.nn.losses import BinaryCrossEntropy, CrossEntropy, Quadratic
 from chainrule.problem import Problem

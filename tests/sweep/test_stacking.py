@@ -5,16 +5,20 @@ import pytest
 import torch
 from torch.torch_version import TorchVersion
 
+from chainrule.engine import runner
 from chainrule.training.hardware import find_hardware
+from chainrule.training.plan import compiling_pays
 from chainrule.training.preflight import check_shape
-from chainrule.training.stacking import compiling_pays
 
 QUICK = ["logging.figures=false", "logging.monte_carlo=none", "trainer.max_epochs=3"]
 NOISY = ["trainer.precision=64", "model.input_dropout=0.1", "optim.schedule=cosine", *QUICK]
 GRID = ["seed=0,1", "optim.lr=0.02,0.1", "model.dropout=0,0.3"]
 
 
-def test_alone_stacked_compiled_and_through_autograd(train, device, caplog):
+def test_alone_stacked_compiled_and_through_autograd(train, device, caplog, monkeypatch):
+    made, compiled = [], runner.compiled
+    monkeypatch.setattr(runner, "compiled", lambda *args: made.append(compiled(*args)) or made[-1])
+
     def losses(name, *overrides):
         return train(*GRID, *NOISY, f"name={name}", f"trainer.accelerator={device}", *overrides)["val/loss"]
 
@@ -29,7 +33,7 @@ def test_alone_stacked_compiled_and_through_autograd(train, device, caplog):
     }
     for name, overrides in ways.items():
         np.testing.assert_allclose(losses(name, *overrides), stacked, rtol=0, atol=1e-8, err_msg=name)
-    assert "Training eagerly" not in caplog.text
+    assert len(made) == 2 and "Training eagerly" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -111,23 +115,35 @@ def test_auto_compiles_only_long_work(compose, digits):
     assert not compiles(128, "trainer.max_epochs=100", shapes=12)
 
 
-def test_autograd_through_convolutions_is_never_compiled(train, monkeypatch):
-    monkeypatch.setattr("chainrule.engine.runner.compiled", pytest.fail)
-    run = ["model=cnn", "model.channels=[2,2]", "backprop=autograd", "trainer.compile=true"]
-    assert train(*run, *QUICK).status[0] == "finished"
+@pytest.fixture
+def compiles(monkeypatch):
+    """The steps that were handed to the compiler, which hands them back as they are."""
+    steps = []
+    monkeypatch.setattr("chainrule.engine.runner.compiled", lambda step, *example: steps.append(step) or step)
+    return steps
 
 
-def test_an_older_torch_never_compiles_for_a_cpu(train, monkeypatch):
+def test_autograd_through_convolutions_is_never_compiled(train, compiles):
+    run = ["model=cnn", "model.channels=[2,2]", "trainer.compile=true", "trainer.accelerator=cpu", *QUICK]
+    assert train(*run, "backprop=autograd").status[0] == "finished"
+    assert not compiles
+    train(*run)
+    assert compiles
+
+
+def test_an_older_torch_never_compiles_for_a_cpu(train, monkeypatch, compiles):
     monkeypatch.setattr(torch, "__version__", TorchVersion("2.9.1+cpu"))
-    monkeypatch.setattr("chainrule.engine.runner.compiled", pytest.fail)
     assert train("trainer.accelerator=cpu", "trainer.compile=true", *QUICK).status[0] == "finished"
+    assert not compiles
 
 
-def test_without_a_compiler_auto_runs_eagerly(train, monkeypatch):
+def test_without_a_compiler_auto_runs_eagerly(train, monkeypatch, compiles):
+    monkeypatch.setattr("chainrule.training.plan.FIRST_COMPILE_SECONDS", 0)
+    train(*QUICK, "trainer.accelerator=cpu", "seed=2")
+    assert compiles.pop()
     monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr("chainrule.training.stacking.FIRST_COMPILE_SECONDS", 0)
-    monkeypatch.setattr("chainrule.engine.runner.compiled", pytest.fail)
     assert train(*QUICK, "trainer.accelerator=cpu").status[0] == "finished"
+    assert not compiles
     with pytest.raises(Exception, match=r"needs a C\+\+ compiler"):
         train(*QUICK, "trainer.accelerator=cpu", "trainer.compile=true", "seed=1")
 

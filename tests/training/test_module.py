@@ -154,3 +154,14 @@ def test_callbacks_come_from_the_config(train, tmp_path, monkeypatch):
 )
 def test_real_data_is_learned(train, shared_data, data, overrides, accuracy):
     assert train(*overrides, f"data.root='{shared_data(data)}'", *QUICK)["test/acc"][0] >= accuracy
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_stock_trainer_gets_init_from_and_sets_the_length_of_the_schedule(train, sweep, configs, digits):
+    first = train("trainer.max_epochs=2", *QUICK).iloc[0]
+    module = StackModule(configs(f"init_from='{sweep / first.run}'", "optim.schedule=cosine"), digits.problem)
+    trainer = Trainer(max_epochs=4, accelerator="cpu", logger=False, enable_checkpointing=False)
+    trainer.validate(module, loader(digits.val), verbose=False)
+    assert module.latest["val/loss"].item() == pytest.approx(first["val/loss"], rel=1e-5)
+    trainer.fit(module, loader(digits.train))
+    assert trainer.callback_metrics["optim/lr"] == pytest.approx(0.025 * (1 + np.cos(np.pi * 3 / 4)))

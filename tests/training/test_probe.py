@@ -3,7 +3,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from chainrule.engine.stack import Stack
+from chainrule.build import build_stack
 from chainrule.training.probe import BINS, Probe, coadaptation, histogram
 
 QUICK = ["logging.figures=false", "logging.monte_carlo=none"]
@@ -29,7 +29,7 @@ def test_coadaptation_matches_numpy_and_leaves_out_dead_units():
 
 
 def test_dropouts_effects_for_each_run(configs, digits):
-    stack = Stack(configs("model.dropout=0,0.2,0.5", "model.hidden=[40,30]"), digits.problem)
+    stack = build_stack(configs("model.dropout=0,0.2,0.5", "model.hidden=[40,30]"), digits.problem)
     probe = Probe(torch.from_numpy(digits.train.x), torch.from_numpy(digits.train.y), 200)
     values = probe.activations(stack)
     hidden = stack.network.to_torch(0)[:4](stack.features(probe.x)[0].movedim(-1, 0))

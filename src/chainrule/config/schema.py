@@ -72,6 +72,7 @@ class Trainer(Section):
     strategy: Incidental[Literal["auto", "ddp"]] = "auto"
     precision: Annotated[Literal[32, 64, "bf16-mixed"], BeforeValidator(_precision)] = 32
     tf32: bool = False
+    onednn: Incidental[bool] = True  # false keeps a CPU's float32 products on torch's default kernels
     compile: Incidental[bool | Literal["auto"]] = "auto"
     max_stack: Incidental[Count | Literal["auto"]] = "auto"
     checkpoint_seconds: Incidental[NonNegative] = 60

@@ -3,12 +3,9 @@
 import math
 from dataclasses import dataclass
 
-import torch
-
-from chainrule.config.schema import Config
+from chainrule.engine.stack import Stack
 from chainrule.nn import Conv2d, HashedLinear
-from chainrule.nn.architectures import build_network
-from chainrule.problem import Problem
+from chainrule.nn.optimizers import AdamW
 
 
 @dataclass(frozen=True)
@@ -34,25 +31,23 @@ class Cost:
         return 2 * (self.working_bytes + self.parameters * self.value_bytes)
 
 
-def cost_of(config: Config, problem: Problem, batch_size: int) -> Cost:
-    """Builds the network without memory, which also refuses one that does not fit the data."""
-    with torch.device("meta"):
-        network = build_network([config], problem, torch.float32)
-    layers = [layer for _, layer in network.layers]
+def cost_of(stack: Stack, batch_size: int) -> Cost:
+    """For a stack of one run, which may be on the meta device."""
+    network = stack.network
+    layers, learning = list(network.walk().values()), network.learning
     parameters = sum(parameter.numel() for parameter in network.parameters())
     # A hashed layer spells out its whole matrix, the matrix's gradient and its tables.
     spelled_out = 6 * sum(layer.products for layer in layers if isinstance(layer, HashedLinear))
     first = next((layer.products for layer in layers if layer.products), 0)  # needs no input gradient
-    learning = layers[network.first_learner :]
     values = sum(math.prod(layer.shape) + layer.workspace for layer in learning)
     return Cost(
         parameters=parameters,
-        state=parameters * (4 if config.optim.name == "adamw" else 3) + spelled_out,
-        inputs=batch_size * math.prod(problem.input_shape),
+        state=parameters * (4 if isinstance(stack.optimizer, AdamW) else 3) + spelled_out,
+        inputs=batch_size * math.prod(stack.problem.input_shape),
         activations=batch_size * values,
-        products=batch_size * (3 * network.products - first),
+        products=batch_size * (3 * sum(layer.products for layer in layers) - first),
         matrices=max(1, 3 * sum(layer.depth for layer in learning if layer.products) - 1),
         layers=sum(layer.depth for layer in learning),
         convolves=any(type(layer) is Conv2d for layer in layers),
-        value_bytes=8 if config.trainer.precision == 64 else 4,
+        value_bytes=stack.dtype.itemsize,
     )

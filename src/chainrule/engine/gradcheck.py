@@ -1,15 +1,12 @@
-"""Hand-written gradients against autograd's, for any config."""
+"""Hand-written gradients against autograd's, for any stack."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from chainrule.config.schema import Config
-from chainrule.data import Dataset
-from chainrule.engine.predictor import as_columns
 from chainrule.engine.runner import shuffle
-from chainrule.engine.stack import Stack
+from chainrule.engine.stack import Stack, as_columns
 from chainrule.nn import Mode
 
 TOLERANCE = 1e-8
@@ -35,21 +32,15 @@ def relative_error(got: Tensor | None, wanted: Tensor, floor: float) -> float:
     return float((got - wanted).norm() / max(float(got.norm()), float(wanted.norm()), floor))
 
 
-def check_gradients(config: Config, dataset: Dataset) -> list[Check]:
-    """One training batch in float64, with the config's dropout and augmentation on."""
-    trainer = config.trainer.model_copy(update={"precision": 64})
-    seeds = [(config.seed + run) % 2**32 for run in range(RUNS)]
-    stack = Stack(
-        [config.model_copy(update={"seed": seed, "trainer": trainer}) for seed in seeds], dataset.problem
-    )
+def check_gradients(stack: Stack, x: Tensor, y: Tensor) -> list[Check]:
+    """One training batch from these rows, with dropout and augmentation on. The stack is in float64."""
     # Starting values such as 0 and 1 would hide a missing term or factor.
-    generator = torch.Generator().manual_seed(config.seed)
+    generator = torch.Generator().manual_seed(0)
     for weight in stack.weights.values():
         weight.add_(0.02 * torch.randn(weight.shape, dtype=weight.dtype, generator=generator))
 
-    rows, keys = (part[:, :ROWS] for part in shuffle(stack.streams, 0, len(dataset.train)))
-    x, y = (torch.from_numpy(part)[rows] for part in (dataset.train.x, dataset.train.y))
-    batch = stack.features(x), as_columns(y), Mode(training=True, keys=keys)
+    rows, keys = (part[:, :ROWS] for part in shuffle(stack.streams, 0, len(x)))
+    batch = stack.features(x[rows]), as_columns(y[rows]), Mode(training=True, keys=keys)
     _, by_hand = stack.manual_gradients(*batch)
     _, by_autograd = stack.autograd_gradients(*batch)
     floor = 1e-5 * max((float(grad.norm()) for grad in by_autograd.values()), default=0) + 1e-300

@@ -7,8 +7,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from chainrule.engine.capture import Play, capture, checked
-from chainrule.engine.compiler import compiled
+from chainrule.engine.backends.check import Play, verified
+from chainrule.engine.backends.compiler import compiled
+from chainrule.engine.backends.cuda_graph import Graphs
 from chainrule.engine.stack import Stack
 from chainrule.nn import Mode, noise
 
@@ -75,7 +76,8 @@ class Runner:
         self.batch_size = min(batch_size, len(x))
         self.capture: Callable[[Play], Play] | None = None
         if x.is_cuda and ranks is None:
-            self.capture = partial(capture, module=stack, pool=torch.cuda.graph_pool_handle())
+            self._graphs = Graphs(stack)
+            self.capture = self._graphs.capture
         self.compile = compile and ranks is None
         self._eager = Step(stack, ranks)
         self._compiled: Callable[..., object] | None = None
@@ -120,7 +122,7 @@ class Runner:
         """Compiled code rounds differently, and training magnifies that. So one compiled step is held
         against one eager step, and then a whole graph against the same steps without it."""
         rows, keys = (part.clone(memory_format=torch.contiguous_format) for part in (rows, keys))
-        check = partial(checked, stack=self.stack)
+        check = partial(verified, stack=self.stack)
         step: Callable[..., object] = self._eager
         if self.compile and rows.shape[2] == self.batch_size:  # the short last batch is not worth a compile
             first = self.x, self.y, rows[0], keys[0]
@@ -130,7 +132,7 @@ class Runner:
             else:
                 self.compile = False
         play = self._steps(step, rows, keys)
-        graph = check(partial(self.capture, play), play) if self.capture else None
+        graph = check(partial(self.capture, play), play, ()) if self.capture else None
         if graph is None:
             self.capture = None
         return Replay(rows, keys, graph or play)

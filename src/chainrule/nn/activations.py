@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from chainrule.errors import UserError, did_you_mean
+from chainrule.errors import did_you_mean
 from chainrule.nn.layer import Grads, Layer, Mode, Saved
 from chainrule.nn.site import Site
 
@@ -55,18 +55,28 @@ class Formula(nn.Module):
         return self.function
 
 
+def unit_named(function: str) -> Unit:
+    if function not in UNITS:
+        raise ValueError(f"There is no activation {function}. {did_you_mean(function, UNITS)}")
+    return UNITS[function]
+
+
+def stock_unit(function: str) -> nn.Module:
+    stock = UNITS[function].stock
+    return stock() if stock else Formula(function)
+
+
 class Activation(Layer):
     """a = g(z), so ∂C/∂z = ∂C/∂a ⊙ g′(z)."""
 
     def __init__(self, site: Site, function: str) -> None:
         super().__init__(site)
-        if function not in UNITS:
-            raise UserError(f"There is no activation {function}. {did_you_mean(function, UNITS)}")
-        self.function, self.unit = function, UNITS[function]
+        self.function, self.unit = function, unit_named(function)
         self.label = "identity" if function == "linear" else function
 
     def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
         a = self.unit.forward(x)
+        mode.observe(self, a)
         return a, a
 
     def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
@@ -74,4 +84,4 @@ class Activation(Layer):
         return self.unit.backward(dy, saved), {}
 
     def to_torch(self, run: int) -> nn.Module:
-        return self.unit.stock() if self.unit.stock else Formula(self.function)
+        return stock_unit(self.function)

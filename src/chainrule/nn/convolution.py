@@ -1,15 +1,17 @@
-"""Two-dimensional convolution."""
+"""Two-dimensional convolution, alone or with the max pool after it."""
 
+import math
 from collections.abc import Sequence
+from functools import reduce
+from itertools import product
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from chainrule.errors import UserError
-from chainrule.nn.axes import from_planes, to_planes
-from chainrule.nn.layer import Grads, Layer, Mode, Saved, twin
-from chainrule.nn.site import Site
+from chainrule.nn.layer import Grads, Layer, Mode, Saved, from_planes, per_run, regroup, to_planes, twin
+from chainrule.nn.pooling import MaxPool2d
+from chainrule.nn.site import ShapeError, Site
 
 
 class Conv2d(Layer):
@@ -31,10 +33,7 @@ class Conv2d(Layer):
         inputs, *size = site.image("A convolution")
         height, width = ((side + 2 * padding - kernel) // stride + 1 for side in size)
         if min(height, width) < 1:
-            raise UserError(
-                f"A {kernel} × {kernel} kernel does not fit the {size[0]} × {size[1]} image that reaches it. "
-                "Use smaller model.kernels, less model.pool or more model.padding."
-            )
+            raise ShapeError(f"A {kernel} × {kernel} kernel does not fit its {size[0]} × {size[1]} input.")
         self.stride, self.padding = stride, padding
         self.shape = (channels, height, width)
         fan_in, fan_out = inputs * kernel**2, channels * kernel**2
@@ -49,7 +48,7 @@ class Conv2d(Layer):
         """
         if x.is_cuda:
             leaks = x.dtype == torch.bfloat16 or (
-                x.dtype == torch.float32 and torch.backends.cudnn.allow_tf32
+                x.dtype == torch.float32 and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
             )
         else:
             leaks = x.dtype == torch.bfloat16 and any(channels % 2 for channels in self.weight.shape[1:3])
@@ -89,3 +88,70 @@ class Conv2d(Layer):
 
 def _joined(parts: Sequence[Tensor], axis: int) -> Tensor:
     return torch.cat(list(parts), axis) if len(parts) > 1 else parts[0]
+
+
+class PooledConv2d(Conv2d):
+    """Computes what Conv2d then MaxPool2d do. The vendor's kernels vectorise over channels, and with few
+    of them most lanes idle. Here the lanes run along the batch.
+
+    A p × p pool of a k × k convolution sees a patch of side k + p − 1. Each place in the pool is the kernel
+    at one offset in that patch, with zeros around it. With those p² kernels as the rows of K, and the
+    patches as the columns of P:
+
+        Z = K P      y = max over the places of Z, + b      ∂C/∂K = δ Pᵀ      ∂C/∂P = Kᵀ δ
+
+    δ is ∂C/∂y at the place of the maximum; places that tie share it. Then each weight collects from its
+    p² copies in K, and each pixel from its copies in P.
+    """
+
+    def __init__(self, site: Site, channels: int, kernel: int, padding: int, pool: int) -> None:
+        super().__init__(site, channels, kernel, 1, padding)
+        self.input_shape = site.shape
+        self.shape = MaxPool2d(site.child(self.shape), pool).shape
+        self.kernel, self.pool, self.side = kernel, pool, kernel + pool - 1
+        self.places = list(product(range(pool), repeat=2))
+        self.workspace = (site.shape[0] * self.side**2 + channels * pool**2) * self.shape[1] * self.shape[2]
+
+    def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
+        p, side, w = self.pool, self.side, self.weight.to(x.dtype)
+        copies = [F.pad(w, (j, p - 1 - j, i, p - 1 - i)) for i, j in self.places]
+        kernels = torch.cat(copies, dim=1).flatten(2)  # (R, p²·O, C·side²)
+        padded = F.pad(x.contiguous(), (0, 0, *[self.padding] * 4)) if self.padding else x.contiguous()
+        windows = padded.unfold(2, side, p).unfold(3, side, p)  # (S, C, H, W, B, side, side)
+        patches = windows.permute(0, 1, 5, 6, 2, 3, 4).flatten(1, 3).flatten(2)  # (S, C·side², H·W·B)
+        z = regroup(torch.bmm(regroup(kernels, len(x)), patches), self.runs)
+        z = z.view(self.runs, p * p, *self.shape, x.shape[-1])
+        largest = z.amax(1)
+        return largest + per_run(self.bias.to(x.dtype), largest), (kernels, patches, z, largest)
+
+    def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
+        kernels, patches, z, largest = saved
+        won = torch.eq(z, largest.unsqueeze(1), out=torch.empty_like(z))
+        delta = won.mul_((dy / won.sum(1)).unsqueeze(1)).flatten(1, 2).flatten(2)  # (R, p²·O, H·W·B)
+        dk = regroup(torch.bmm(patches, regroup(delta, len(patches)).mT).mT, self.runs)
+        dk = dk.reshape(self.runs, len(self.places), *self.weight.shape[1:3], self.side, self.side)
+        k = self.kernel
+        dw = torch.stack([dk[:, n, :, :, i : i + k, j : j + k] for n, (i, j) in enumerate(self.places)]).sum(
+            0
+        )
+        dx = self._fold(torch.bmm(kernels.mT, delta), dy.shape[-1]) if need_dx else None
+        return dx, {"weight": dw, "bias": dy.sum((2, 3, 4))}
+
+    def _fold(self, dpatches: Tensor, rows: int) -> Tensor:
+        """Add each patch's gradient back where the patch came from, a p × p tile at a time."""
+        (channels, height, width), (_, down, across) = self.input_shape, self.shape
+        p, side, edge = self.pool, self.side, self.padding
+        dpatches = dpatches.view(self.runs, channels, side, side, down, across, rows)
+        rows_of_tiles, columns_of_tiles = (math.ceil((size + 2 * edge) / p) for size in (height, width))
+
+        def placed(u: int, v: int) -> Tensor:
+            """Tile (u, v) of every patch, as (R, C, rows of tiles, p, columns of tiles, p, B)."""
+            tile = dpatches[:, :, u * p : (u + 1) * p, v * p : (v + 1) * p].permute(0, 1, 4, 2, 5, 3, 6)
+            sideways = (0, p - tile.shape[5], v, columns_of_tiles - across - v)
+            return F.pad(tile, (0, 0, *sideways, 0, p - tile.shape[3], u, rows_of_tiles - down - u))
+
+        dx = reduce(Tensor.add_, (placed(u, v) for u, v in product(range(math.ceil(side / p)), repeat=2)))
+        return dx.flatten(2, 3).flatten(3, 4)[:, :, edge : edge + height, edge : edge + width]
+
+    def to_torch(self, run: int) -> nn.Module:
+        return nn.Sequential(super().to_torch(run), nn.MaxPool2d(self.pool))

@@ -1,4 +1,4 @@
-"""Dropout, with a rate for each run."""
+"""Layers that add noise while training: dropout, and random shifts and mirror images."""
 
 import math
 
@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from chainrule.nn import noise
-from chainrule.nn.axes import widen
-from chainrule.nn.layer import Grads, Layer, Mode, Saved
-from chainrule.nn.site import Site
+from chainrule.nn.layer import Grads, Layer, Mode, Saved, widen
+from chainrule.nn.site import ShapeError, Site
 
 
 class Dropout(Layer):
@@ -29,13 +28,18 @@ class Dropout(Layer):
         self.active = any(site.dropout)
         gain = torch.tensor([[[1 / (1 - p)]] for p in site.dropout], dtype=site.dtype)  # (R, 1, 1)
         self.register_buffer("gain", gain, persistent=False)
-        if self.active and not gain.is_meta:
+        units = site.unit_keys(math.prod(site.shape) if self.active and not gain.is_meta else 0)
+        if self.active:
             cut = torch.tensor([[[noise.LOWEST + p * 2**32]] for p in site.dropout], dtype=torch.float32)
-            units = noise.unit_keys(site.index, math.prod(site.shape))
             self.register_buffer("cut", cut, persistent=False)
             self.register_buffer("units", units, persistent=False)
 
+    @property
+    def draws(self) -> bool:
+        return self.active
+
     def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
+        mode.observe(self, x)
         if mode.keys is None or not self.active:
             return x, None
         mask = self._kept(mode.keys).to(x.dtype).mul_(self.gain).unflatten(1, self.shape)
@@ -53,3 +57,56 @@ class Dropout(Layer):
 
     def to_torch(self, run: int) -> nn.Module:
         return nn.Dropout(self._rates[run])
+
+
+class Augment(Layer):
+    """y[i, j] = x[source(i, j)], so each input's gradient is the sum over the pixels that copied it.
+
+    An image moves by up to `shift` pixels each way, with its edge repeated, and half are mirrored.
+    """
+
+    shares_input = True
+    choices: Tensor
+
+    def __init__(self, site: Site, shift: int, flip: bool) -> None:
+        super().__init__(site)
+        _, self.height, self.width = site.image("Augmentation")
+        if shift >= min(self.height, self.width):
+            raise ShapeError(
+                f"A shift of {shift} would move a {self.height} × {self.width} image out of view."
+            )
+        self.shift, self.flip = shift, flip
+        self.register_buffer("choices", site.unit_keys(3), persistent=False)
+
+    def _sources(self, keys: Tensor) -> Tensor:
+        """(S, B) keys → (S, B, 1, H·W): where each pixel comes from."""
+        down, right, coin = noise.draw(keys, self.choices).unsqueeze(-1).unbind(1)
+
+        def moved(size: int, draws: Tensor) -> Tensor:
+            offset = draws % (2 * self.shift + 1) - self.shift
+            return (torch.arange(size, device=keys.device) + offset).clamp(0, size - 1)
+
+        rows, columns = moved(self.height, down), moved(self.width, right)
+        if self.flip:
+            columns = torch.where(coin < 0, self.width - 1 - columns, columns)
+        return (rows.unsqueeze(-1) * self.width + columns.unsqueeze(-2)).flatten(2).unsqueeze(2)
+
+    def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
+        if mode.keys is None or not mode.training:
+            return x, None
+        groups = max(len(x), len(mode.keys))
+        pixels = widen(x, groups).movedim(-1, 1).flatten(3)  # (S, B, C, H·W)
+        sources = widen(self._sources(mode.keys), groups).expand_as(pixels)
+        return self._images(pixels.gather(3, sources)), sources
+
+    def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
+        if saved is None:
+            return dy, {}
+        pixels = dy.movedim(-1, 1).flatten(3)
+        return self._images(torch.zeros_like(pixels).scatter_add_(3, saved, pixels)), {}
+
+    def _images(self, pixels: Tensor) -> Tensor:
+        return pixels.unflatten(3, (self.height, self.width)).movedim(1, -1)
+
+    def to_torch(self, run: int) -> nn.Module:
+        return nn.Identity()

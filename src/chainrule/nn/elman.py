@@ -5,9 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from chainrule.nn.activations import Activation
-from chainrule.nn.axes import regroup
-from chainrule.nn.layer import Grads, Layer, Mode, Saved, twin
+from chainrule.nn.activations import stock_unit, unit_named
+from chainrule.nn.layer import Grads, Layer, Mode, Saved, regroup, twin
 from chainrule.nn.site import Site
 
 
@@ -31,7 +30,7 @@ class Elman(Layer):
         self.shape = (units,)
         self.products = steps * units * (inputs + units)
         self.workspace, self.depth = steps * (inputs + 2 * units), steps
-        self.activation = Activation(site, activation)
+        self.unit, self.function = unit_named(activation), activation
         self.weight = site.weights(units, inputs, fan_in=inputs + units, fan_out=units)
         self.recurrent_weight = site.weights(units, units, fan_in=inputs + units, fan_out=2 * units)
         self.bias = site.filled(0.0, units)
@@ -43,12 +42,13 @@ class Elman(Layer):
         drive = regroup(torch.bmm(regroup(w, len(x)), x), self.runs) + self.bias.unsqueeze(-1).to(x.dtype)
         states: list[Tensor] = []
         for z in drive.unflatten(2, (steps, rows)).unbind(2):
-            states.append(self.activation.unit.forward(z + torch.bmm(u, states[-1]) if states else z))
+            states.append(self.unit.forward(z + torch.bmm(u, states[-1]) if states else z))
+        mode.observe(self, states[-1])
         return states[-1], (x, w, u, states)
 
     def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
         x, w, u, states = saved
-        slope = self.activation.unit.backward
+        slope = self.unit.backward
         assert slope
         deltas = [slope(dy, states[-1])]
         for state in reversed(states[:-1]):
@@ -72,7 +72,7 @@ class Elman(Layer):
             self.layout,
             twin(nn.Linear, inputs, units, weight=self.weight[run], bias=self.bias[run]),
             twin(nn.Linear, units, units, False, weight=self.recurrent_weight[run]),
-            self.activation.to_torch(run),
+            stock_unit(self.function),
         )
 
 

@@ -1,5 +1,11 @@
-"""What every layer is: a forward, the backward that belongs to it, and a twin in stock torch."""
+"""What every layer is: a forward, the backward that belongs to it, and a twin in stock torch.
 
+Parameters are (R, ...). Activations are (R, *features, B): each example is a column, as in z = W a + b.
+Runs with one seed see the same batches, so an input may have S rows in place of R, each of which
+serves R / S neighbouring runs.
+"""
+
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +28,8 @@ class Mode:
     # When ranks split a batch: its full number of rows, and the sum of a tensor over the ranks.
     rows: int | None = None
     total: Callable[[Tensor], Tensor] = lambda tensor: tensor
+    # Is shown what activations and dropout layers put out, however deep they are nested.
+    observe: Callable[["Layer", Tensor], object] = lambda layer, output: None
 
 
 class Layer(nn.Module):
@@ -32,6 +40,7 @@ class Layer(nn.Module):
 
     label = ""  # names the layer in checkpoints and TensorBoard; the default is the class's name
     shares_input = False  # whether forward accepts S rows in place of R (see axes.py)
+    # Its costs, less those of the layers inside it:
     products = 0  # multiply-adds for one example
     workspace = 0  # values that it holds for one example, beside its output
     depth = 1  # how many times it is applied in a row
@@ -40,6 +49,20 @@ class Layer(nn.Module):
         super().__init__()
         self.runs = len(site.seeds)
         self.shape = site.shape  # of one example as it leaves the layer
+
+    def walk(self) -> dict[str, "Layer"]:
+        """The layers inside this one, at any depth, by their dotted names."""
+        return {name: layer for name, layer in self.named_modules() if name and isinstance(layer, Layer)}
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it runs a user's code, of which nothing can be assumed."""
+        return not type(self).__module__.startswith("chainrule.")
+
+    @property
+    def draws(self) -> bool:
+        """Whether it may take noise from `mode.keys` outside training."""
+        return self.is_foreign or any(layer.draws for layer in self.walk().values())
 
     def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
         """Use differentiable operations only: autograd over this forward checks the backward."""
@@ -60,3 +83,56 @@ def twin(kind: Callable[..., nn.Module], *args: Any, **tensors: Tensor) -> nn.Mo
         module = kind(*args)
     module.to(next(iter(tensors.values()))).load_state_dict(tensors, strict=False)
     return module
+
+
+def per_run(values: Tensor, like: Tensor) -> Tensor:
+    """View (R,) or (R, C) values so that they broadcast against the leading axes of `like`."""
+    return values.view(*values.shape, *[1] * (like.ndim - values.ndim))
+
+
+def widen(shared: Tensor, runs: int) -> Tensor:
+    """(S, ...) → (R, ...): each run gets the row that serves it."""
+    if len(shared) == runs:
+        return shared
+    return shared.unsqueeze(1).expand(-1, runs // len(shared), *shared.shape[1:]).flatten(0, 1)
+
+
+def regroup(x: Tensor, groups: int) -> Tensor:
+    """(R, units, ...) ↔ (S, R/S · units, ...): runs that share an input act as one wide layer."""
+    return x if len(x) == groups else x.flatten(0, 1).unflatten(0, (groups, x.shape[1] * len(x) // groups))
+
+
+def batch_is_innermost(x: Tensor) -> bool:
+    """Whether memory follows the axes. Rows from the data, and from a convolution, lie one after another."""
+    return x.stride(-1) == 1
+
+
+def to_planes(x: Tensor) -> Tensor:
+    """(R, C, H, W, B) → (B, R·C, H, W) in channels-last memory, where the runs' channels lie side by side."""
+    return x.movedim(-1, 0).flatten(1, 2).contiguous(memory_format=torch.channels_last)
+
+
+def from_planes(planes: Tensor, runs: int) -> Tensor:
+    """(B, R·C, H, W) → (R, C, H, W, B), as a view: the next `to_planes` copies nothing."""
+    return planes.unflatten(1, (runs, planes.shape[1] // runs)).movedim(0, -1)
+
+
+class Flatten(Layer):
+    shares_input = True
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.shape = (math.prod(site.shape),)
+
+    def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
+        # Each row stays in one piece if it came that way: turning a whole batch around is slow.
+        return (x.flatten(1, -2) if batch_is_innermost(x) else x.movedim(-1, 1).flatten(2).mT), x
+
+    def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
+        dx = dy.unflatten(1, saved.shape[1:-1])
+        if not batch_is_innermost(saved):  # back into the layout that the layers before work in
+            dx = torch.empty_like(saved).copy_(dx)
+        return dx, {}
+
+    def to_torch(self, run: int) -> nn.Module:
+        return nn.Flatten()

@@ -4,8 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from chainrule.nn.axes import widen
-from chainrule.nn.layer import Saved
+from chainrule.nn.layer import Saved, widen
 from chainrule.problem import Problem
 
 

@@ -4,6 +4,8 @@ A generator's numbers would depend on a run's stack-mates, the device and the co
 Stored hashed layers depend on these functions, so their values are part of the checkpoint format.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -33,7 +35,7 @@ def derive(keys: Tensor, counter: int) -> Tensor:
     return hashes(keys, 1, first=counter).squeeze(-1)
 
 
-def seed_keys(seeds: list[int]) -> Tensor:
+def seed_keys(seeds: Sequence[int]) -> Tensor:
     return mix(torch.tensor([seed + LOWEST for seed in seeds], dtype=torch.int32, device="cpu"))
 
 

@@ -1,15 +1,15 @@
 """Optimizers whose settings are (R,) tensors, so that one update serves every run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from chainrule.config import schema
-from chainrule.nn.axes import per_run
-from chainrule.nn.layer import Grads
+from chainrule.nn.layer import Grads, per_run
 
+Settings = Mapping[str, Sequence[Any]]  # by name, a value for each run
 SETTINGS = ("lr", "momentum", "l1", "l2", "weight_decay", "max_norm", "clip_norm")
 
 
@@ -43,18 +43,13 @@ class Optimizer(nn.Module):
     clip_norm: Tensor
 
     def __init__(
-        self,
-        configs: Sequence[schema.CommonOptim],
-        parameters: dict[str, Tensor],
-        dtype: torch.dtype,
-        slots: Sequence[str],
+        self, parameters: dict[str, Tensor], settings: Settings, dtype: torch.dtype, slots: Sequence[str]
     ) -> None:
         super().__init__()
         for key in SETTINGS:
-            values = torch.tensor([getattr(config, key) for config in configs], dtype=dtype)
-            self.register_buffer(key, values, persistent=False)
+            self.register_buffer(key, torch.tensor(settings[key], dtype=dtype), persistent=False)
         self.register_buffer("rate", self.lr.clone(), persistent=False)
-        self.uses = {key: any(getattr(config, key) for config in configs) for key in SETTINGS}
+        self.uses = {key: any(settings[key]) for key in SETTINGS}
         self.slots = nn.ModuleList(Slots(parameter, *slots) for parameter in parameters.values())
 
     def descend(self, w: Tensor, g: Tensor, slots: nn.Module) -> None:
@@ -92,11 +87,9 @@ class Sgd(Optimizer):
     one step     d = g + α g₋₁
     """
 
-    def __init__(
-        self, configs: Sequence[schema.Sgd], parameters: dict[str, Tensor], dtype: torch.dtype
-    ) -> None:
-        super().__init__(configs, parameters, dtype, ["velocity"])
-        self.kind = configs[0].momentum_kind
+    def __init__(self, parameters: dict[str, Tensor], settings: Settings, dtype: torch.dtype) -> None:
+        super().__init__(parameters, settings, dtype, ["velocity"])
+        self.kind = settings["momentum_kind"][0]
 
     def descend(self, w: Tensor, g: Tensor, slots: nn.Module) -> None:
         direction = g
@@ -120,11 +113,9 @@ class AdamW(Optimizer):
     mean_mass: Tensor
     square_mass: Tensor
 
-    def __init__(
-        self, configs: Sequence[schema.AdamW], parameters: dict[str, Tensor], dtype: torch.dtype
-    ) -> None:
-        super().__init__(configs, parameters, dtype, ["mean", "square"])
-        self.beta2, self.eps = configs[0].beta2, configs[0].eps
+    def __init__(self, parameters: dict[str, Tensor], settings: Settings, dtype: torch.dtype) -> None:
+        super().__init__(parameters, settings, dtype, ["mean", "square"])
+        self.beta2, self.eps = settings["beta2"][0], settings["eps"][0]
         self.register_buffer("mean_mass", torch.zeros_like(self.lr))
         self.register_buffer("square_mass", torch.zeros_like(self.lr))
 
@@ -146,10 +137,10 @@ class AdamW(Optimizer):
 OPTIMIZERS = {"sgd": Sgd, "adamw": AdamW}
 
 
-def schedule(config: schema.CommonOptim, epoch: int, epochs: int) -> float:
+def schedule(kind: str, epoch: int, epochs: int, step_epochs: int, step_factor: float) -> float:
     """The rate's factor in an epoch, counted from 0."""
-    if config.schedule == "cosine":
+    if kind == "cosine":
         return (1 + math.cos(math.pi * min(epoch / epochs, 1))) / 2
-    if config.schedule == "step":
-        return config.step_factor ** (epoch // config.step_epochs)
+    if kind == "step":
+        return step_factor ** (epoch // step_epochs)
     return 1.0

@@ -3,10 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from chainrule.errors import UserError
-from chainrule.nn.axes import from_planes, to_planes
-from chainrule.nn.layer import Grads, Layer, Mode, Saved
-from chainrule.nn.site import Site
+from chainrule.nn.layer import Grads, Layer, Mode, Saved, from_planes, to_planes
+from chainrule.nn.site import ShapeError, Site
 
 
 class _Pool(Layer):
@@ -16,10 +14,7 @@ class _Pool(Layer):
         super().__init__(site)
         channels, self.height, self.width = site.image("Pooling")
         if size > min(self.height, self.width):
-            raise UserError(
-                f"A {size} × {size} pool does not fit its {self.height} × {self.width} input. "
-                "Use less model.pool or fewer model.channels."
-            )
+            raise ShapeError(f"A {size} × {size} pool does not fit its {self.height} × {self.width} input.")
         self.size = size
         self.shape = (channels, self.height // size, self.width // size)
 

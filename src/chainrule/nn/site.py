@@ -1,15 +1,19 @@
-"""Where a layer is built, and its initial weights."""
+"""Where a layer is built: what reaches it, its initial weights and its noise."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from chainrule.errors import UserError
+from chainrule.nn import noise
+
+
+class ShapeError(ValueError):
+    """A layer does not fit what reaches it."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,22 @@ class Site:
     init: str = "xavier"
     init_scale: float = 1.0
     dropout: tuple[float, ...] = ()  # each run's rate
-    _draws: Iterator[int] = field(default_factory=count, init=False, repr=False)
+    # A layer shares these with the layers inside it, so that each gets weights and masks of its own.
+    weight_draws: Iterator[int] = field(default_factory=count, repr=False)
+    noise_draws: Iterator[int] = field(default_factory=count, repr=False)
+
+    def child(self, shape: tuple[int, ...]) -> "Site":
+        """For a layer inside this site's, which examples reach in `shape`."""
+        return replace(self, shape=shape)
+
+    def placed(self, index: int) -> "Site":
+        """For the layer at another place of the network."""
+        return replace(self, index=index, weight_draws=count(), noise_draws=count())
+
+    def unit_keys(self, units: int) -> Tensor:
+        """A fixed random key for each unit, to draw noise with. Each call gives other keys."""
+        keys, draw = noise.unit_keys(self.index, units), next(self.noise_draws)
+        return noise.derive(keys, draw) if draw else keys
 
     def weights(self, *shape: int, fan_in: int, fan_out: int) -> nn.Parameter:
         """Random (R, *shape) weights. A run's depend on its own seed and on this layer's place alone."""
@@ -34,13 +53,12 @@ class Site:
             "normal": 1 / fan_in,
             "uniform": 1 / (3 * fan_in),  # between ±1/√fan_in
         }[self.init]
-        seeds, draw = torch.tensor(self.seeds), next(self._draws)
+        draw, scale = next(self.weight_draws), math.sqrt(variance)
+        values, seeds = weights.numpy(), np.array(self.seeds)
         for seed in set(self.seeds):
             rng = np.random.default_rng([seed, self.index, draw])
             unit = rng.uniform(-(3**0.5), 3**0.5, shape) if self.init == "uniform" else rng.normal(size=shape)
-            weights[seeds == seed] = torch.from_numpy(unit * self.init_scale * math.sqrt(variance)).to(
-                weights
-            )
+            values[seeds == seed] = unit * self.init_scale * scale
         return weights
 
     def filled(self, value: float, *shape: int) -> nn.Parameter:
@@ -51,14 +69,13 @@ class Site:
 
     def features(self, layer: str) -> int:
         if len(self.shape) != 1:
-            raise UserError(f"{layer} needs flat rows, and gets shape {self.shape}. Put a Flatten before it.")
+            raise ShapeError(
+                f"{layer} needs flat rows, and gets shape {self.shape}. Put a Flatten before it."
+            )
         return self.shape[0]
 
     def image(self, layer: str) -> tuple[int, int, int]:
         if len(self.shape) != 3:
-            raise UserError(
-                f"{layer} needs images (channels, height, width), and gets rows of shape {self.shape}. "
-                "Use model=mlp without augmentation, or image data."
-            )
+            raise ShapeError(f"{layer} needs images (channels, height, width), and gets shape {self.shape}.")
         channels, height, width = self.shape
         return channels, height, width

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
+from chainrule.build import build_predictor
 from chainrule.data.generated.roads import STEERING, Roads
-from chainrule.engine.predictor import Predictor
 from chainrule.presets.closed_loop import STEP, STEPS, Trip, drive
 from chainrule.presets.lesson import Evidence, Lesson, held_out, in_own_units, ranked
 from chainrule.presets.panels import line_plot, panel
@@ -23,7 +23,10 @@ def teach(evidence: Evidence) -> Lesson:
     evidence.require_data("roads")
     run = evidence.trained(ranked(evidence.runs)[0])
     config = run.record.config
-    networks = {"trained": run, "untrained": replace(run, predictor=Predictor([config], run.dataset.problem))}
+    networks = {
+        "trained": run,
+        "untrained": replace(run, predictor=build_predictor([config], run.dataset.problem)),
+    }
     test = held_out(run)
     wanted = in_own_units(run, test.y)
     # Another stream than the data's, so that none of these roads was in a snapshot.

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from chainrule.engine import scoring
-from chainrule.engine.predictor import Predictor
+from chainrule.engine.stack import Predictor
 from chainrule.nn import Dropout, Layer, Mode, noise
 from chainrule.nn.losses import BinaryCrossEntropy, CrossEntropy, Loss
 from chainrule.report.events import Events, event_files

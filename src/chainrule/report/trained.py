@@ -8,7 +8,7 @@ import torch
 from chainrule.build import load_predictor
 from chainrule.data.dataset import Dataset, Split
 from chainrule.data.targets import Targets
-from chainrule.engine.predictor import Predictor
+from chainrule.engine.stack import Predictor
 from chainrule.runs.checkpoint import read_checkpoint
 from chainrule.runs.run import Run
 

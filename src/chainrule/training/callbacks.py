@@ -25,7 +25,7 @@ class ReportProgress(Callback):
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Block, batch_idx: int
     ) -> None:
         module = cast(StackModule, pl_module)
-        left = 1 - (module.epoch + module.batch / batch.batches) / module.configs[0].trainer.max_epochs
+        left = 1 - (module.epoch + module.batch / batch.batches) / module.max_epochs
         if trainer.is_global_zero:
             self.report(1 - left * len(module.running) / len(module.configs))
 

@@ -1,6 +1,7 @@
 """Training one stack from start to finish, under a Trainer of its own."""
 
 import logging
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,13 +12,12 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from chainrule.data import Dataset
+from chainrule.engine.backends.precision import float32_precision
 from chainrule.engine.cost import Cost, cost_of
-from chainrule.engine.numerics import kernels
 from chainrule.engine.runner import STEPS_PER_REPLAY
-from chainrule.runs.checkpoint import read_checkpoint
+from chainrule.runs.checkpoint import Checkpoint
 from chainrule.runs.run import Run
 from chainrule.training.callbacks import ReportProgress, configured_callbacks
-from chainrule.training.conclusion import conclude
 from chainrule.training.datamodule import StackData
 from chainrule.training.distributed import HandSyncedDDP
 from chainrule.training.module import StackModule
@@ -75,29 +75,31 @@ def train_stack(
     runs: Sequence[Run],
     datasets: Sequence[Dataset],
     *,
-    state: Path,
     compile: bool,
     devices: Sequence[torch.device],
     report: Callable[[float], None],
-) -> None:
-    """With several `devices`, one process for each makes this call. Runs that are done keep their files."""
+    state: Path | None = None,
+) -> list[Checkpoint | None]:
+    """Give each run its result, and return its kept weights. Each of several `devices` makes this call.
+
+    With a `state` to save to and resume from, the runs that are not done yet also get their files.
+    """
     dataset = datasets[0]
     config, problem = runs[0].config, dataset.problem
-    cost = cost_of(config, problem, min(config.data.batch_size, len(dataset.train)))
-    score_rows = max(256, 2**22 // (len(runs) * problem.outputs))
-    data = StackData(dataset, config.data.batch_size, _block_steps(cost, len(runs), devices[0]), score_rows)
     callbacks = configured_callbacks(config)
-    recorder = Recorder(config, data, [None if run.done else run.folder for run in runs])
-    identities = [run.identity for run in runs]
-    resume = Resume(state, identities, recorder, callbacks, config.trainer.checkpoint_seconds)
+    score_rows = max(256, 2**22 // (len(runs) * problem.outputs))
+    data = StackData(dataset, config.data.batch_size, score_rows=score_rows)
+    recorder = Recorder(config, data, [run.folder if state and not run.done else None for run in runs])
+    resume = Resume(
+        state, [run.identity for run in runs], recorder, callbacks, config.trainer.checkpoint_seconds
+    )
     module = StackModule(
         [run.config for run in runs], problem, compile=compile, observer=recorder, log_means=bool(callbacks)
     )
-    if config.init_from:
-        module.stack.load_runs([read_checkpoint(Path(str(run.config.init_from))).weights for run in runs])
+    cost = cost_of(module.stack, min(config.data.batch_size, len(dataset.train)))
+    data.block_steps = _block_steps(cost, len(runs), devices[0])
 
-    products = cost.products * len(runs) / cost.matrices
-    with _quiet_libraries(), kernels(devices[0], tf32=config.trainer.tf32, products=products):
+    with _quiet_libraries(), float32_precision(config.trainer.tf32):
         everyone = [*callbacks, ReportProgress(report), resume]
         trainer = _trainer(config.trainer.max_epochs, devices, everyone, validates=len(dataset.val) > 0)
         if not trainer.is_global_zero:
@@ -111,5 +113,34 @@ def train_stack(
         for split in splits:
             module.tested_split = split
             trainer.test(module, dataloaders=data.loader(split), verbose=False)
-    if trainer.is_global_zero:
-        conclude(runs, module, recorder, dataset)
+    return conclude(runs, module, recorder, dataset)
+
+
+def conclude(
+    runs: Sequence[Run], module: StackModule, recorder: Recorder, dataset: Dataset
+) -> list[Checkpoint | None]:
+    """`module` holds the best weights, and their scores from `trainer.test`."""
+    weights = {name: tensor.cpu() for name, tensor in module.stack.network.state_dict().items()}
+    scores = {tag: values.tolist() for tag, values in module.latest.items()}
+    best_epochs, diverged = module.keeper.best_epoch.tolist(), module.keeper.diverged.tolist()
+    checkpoints: list[Checkpoint | None] = [None] * len(runs)
+    for place, run in enumerate(runs):
+        if run.done:
+            continue
+        curves, best = recorder.curves[place], best_epochs[place]
+        run.epochs = len(curves["train/loss"])
+        final = {tag: values[place] for tag, values in scores.items()}
+        if diverged[place] or not math.isfinite(final.get("train/loss", 0)):
+            run.status = "diverged"
+            run.note = (
+                f"the loss was not finite in epoch {run.epochs}; "
+                f"try optim.lr below {run.config.optim.lr:g}, or optim.clip_norm=1"
+            )
+        else:
+            run.status, run.best_epoch = "finished", best
+            run.metrics = {tag: curves[tag][best - 1] for tag in curves if tag.startswith("val/")} | final
+            # Cloned, since saving a view would save the whole stack.
+            own = {name: tensor[place].clone() for name, tensor in weights.items()}
+            checkpoints[place] = Checkpoint(run.config, dataset.problem, dataset.preparation, own, best)
+        recorder.finish(place, run, checkpoints[place])
+    return checkpoints

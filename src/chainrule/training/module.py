@@ -1,6 +1,8 @@
 """A stack of runs as a LightningModule."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,18 +10,20 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
+from chainrule.build import build_stack
 from chainrule.config.schema import PER_RUN, Config
-from chainrule.engine.compiler import compiles_safely
-from chainrule.engine.predictor import as_columns
+from chainrule.engine.backends.precision import ONEDNN_FROM_PRODUCTS, float32_precision, onednn_is_exact
+from chainrule.engine.cost import cost_of
 from chainrule.engine.runner import Runner
-from chainrule.engine.stack import Stack
+from chainrule.engine.stack import as_columns
 from chainrule.errors import UserError
 from chainrule.nn import Mode, noise
 from chainrule.nn.optimizers import schedule
 from chainrule.problem import Problem
+from chainrule.runs.checkpoint import read_checkpoint
 from chainrule.training.datamodule import Block
 from chainrule.training.distributed import ranks_of
-from chainrule.training.keeper import Keeper
+from chainrule.training.early_stopping import EarlyStopping
 from chainrule.training.metrics import RunMetrics
 
 State = dict[str, Tensor]  # every tensor has a leading run axis
@@ -38,9 +42,6 @@ class StepCounter(torch.optim.Optimizer):
 
     def __init__(self) -> None:
         super().__init__([torch.empty(0)], {})
-
-    def add_param_group(self, param_group: dict[str, Any]) -> None:
-        self.param_groups.append(param_group)  # torch's own method would import the compiler
 
     def step(self, closure: Callable[[], Any]) -> None:  # type: ignore[override]
         closure()
@@ -74,15 +75,20 @@ class StackModule(LightningModule):
         self._rows = 0
         self._parked: State = {}
         self._seat(list(range(len(configs))))
+        if start := configs[0].init_from:
+            self.stack.load_runs([read_checkpoint(Path(start)).weights] * len(configs))
 
     def _seat(self, seats: list[int]) -> None:
         """Build the stack for these of the runs."""
         configs = [self.configs[run] for run in seats]
         self.seats, self.running = seats, seats
-        self.stack = Stack(configs, self.problem).to(self.device)
-        self.keeper = Keeper(configs, self.stack.network).to(self.device)
+        self.stack = build_stack(configs, self.problem).to(self.device)
+        self.keeper = EarlyStopping(
+            configs[0].trainer.monitor, [config.trainer.patience for config in configs], self.stack.network
+        ).to(self.device)
         self.metrics = RunMetrics(self.problem, len(seats)).to(self.device)
         self._runner: Runner | None = None
+        self._onednn = False
 
     def full_state(self) -> State:
         """Of all runs, seated or not, on the CPU."""
@@ -128,14 +134,41 @@ class StackModule(LightningModule):
         if 0 < len(self.running) <= len(self.seats) * (0.25 if self._compiles else 0.75):
             self.restore(self.full_state(), self.running)
         config, optimizer = self.configs[0], self.stack.optimizer
-        factor = schedule(config.optim, self.epoch, config.trainer.max_epochs)
+        factor = schedule(
+            config.optim.schedule,
+            self.epoch,
+            self.max_epochs,
+            config.optim.step_epochs,
+            config.optim.step_factor,
+        )
         optimizer.rate.copy_(optimizer.lr * factor * self.keeper.running)
         self.latest = {}
 
     @property
+    def max_epochs(self) -> int:
+        """The Trainer's, where it has a limit."""
+        return max(self.trainer.max_epochs or 0, 0) or self.configs[0].trainer.max_epochs
+
+    @property
     def _compiles(self) -> bool:
-        whole = len(self.seats) == len(self.configs)
-        return self.compiled and whole and compiles_safely(self.configs[0], self.device)
+        return self.compiled and len(self.seats) == len(self.configs)
+
+    def _precision(self) -> AbstractContextManager[None]:
+        return float32_precision(self.configs[0].trainer.tf32, self._onednn)
+
+    def _suits_onednn(self, block: Block) -> bool:
+        stack, x, y = self.stack, block.x[: block.batch_size], block.y[: block.batch_size]
+        cost = cost_of(stack, len(x))
+        large = cost.products * stack.runs >= ONEDNN_FROM_PRODUCTS * cost.matrices
+        if not (self.configs[0].trainer.onednn and large and x.is_cpu and stack.dtype == torch.float32):
+            return False
+
+        def products() -> list[Tensor]:
+            x_of, y_of = (part.expand(len(stack.streams), *part.shape) for part in (x, y))
+            grads = stack.gradients(x_of.contiguous(), y_of, Mode())[1]
+            return [stack.scores(block.x[: stack.chunk_rows]), *(g for g in grads.values() if g.ndim > 2)]
+
+        return onednn_is_exact(products)
 
     def training_step(self, batch: Block | Sequence[Tensor], batch_idx: int) -> None:
         optimizer: Any = self.optimizers()
@@ -144,23 +177,27 @@ class StackModule(LightningModule):
     def _train_block(self, block: Block) -> None:
         if self._runner is None:
             ranks = ranks_of(self.trainer)
+            self._onednn = self._suits_onednn(block)
             self._runner = Runner(
                 self.stack, block.x, block.y, block.batch_size, compile=self._compiles, ranks=ranks
             )
         # After a resume, the blocks before `self.batch` are done already.
-        self._runner.run(self.epoch, max(block.first, self.batch), block.stop)
+        with self._precision():
+            self._runner.run(self.epoch, max(block.first, self.batch), block.stop)
         self.batch = max(self.batch, block.stop)
         self._rows = min(self.batch * block.batch_size, len(block.x))
 
     @torch.no_grad()
     def _train(self, x: Tensor, y: Tensor) -> None:
         keys = noise.hashes(noise.derive(self.stack.streams, self.epoch), len(x), first=self._rows)
-        self.stack.step(x[None], y[None], Mode(training=True, keys=keys))
+        with self._precision():
+            self.stack.step(x[None], y[None], Mode(training=True, keys=keys))
         self.batch, self._rows = self.batch + 1, self._rows + len(x)
 
     def validation_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
         x, y = batch
-        scores, target = self.stack.scores(x), as_columns(y[None])
+        with self._precision():
+            scores, target = self.stack.scores(x), as_columns(y[None])
         self.metrics.update(self.stack.loss.values(scores, target), self.stack.loss.decide(scores), target)
 
     def test_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:

@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
+from chainrule.build import loss_name, outline
 from chainrule.config.schema import Config
 from chainrule.data import Dataset
-from chainrule.engine.compiler import compiler_available
+from chainrule.engine.backends.compiler import compiler_available
 from chainrule.engine.cost import Cost, cost_of
+from chainrule.engine.stack import Stack
 from chainrule.errors import UserError, did_you_mean
 from chainrule.memory import require_memory
 from chainrule.nn import Network
-from chainrule.nn.architectures import build_network
-from chainrule.nn.objective import loss_name
 from chainrule.nn.optimizers import is_weight
 from chainrule.problem import METRICS, Problem
 from chainrule.runs.checkpoint import read_checkpoint
@@ -26,6 +24,7 @@ from chainrule.training.hardware import Hardware
 class Shape:
     """What the runs that can share a stack have in common."""
 
+    outline: Stack
     problem: Problem
     loss: str
     cost: Cost
@@ -75,7 +74,8 @@ def check_shape(configs: Sequence[Config], dataset: Dataset, hardware: Hardware)
             "trainer.compile=true needs a C++ compiler, and none was found. Use trainer.compile=auto."
         )
 
-    cost = cost_of(config, problem, min(config.data.batch_size, rows))
+    stack = outline(config, problem)
+    cost = cost_of(stack, min(config.data.batch_size, rows))
     data_bytes = sum(split.x.nbytes + split.y.nbytes for split in (dataset.train, dataset.val, dataset.test))
     require_memory(data_bytes, f"On the {hardware.kind} the data", "Use data.train_size.", hardware.memory)
     require_memory(
@@ -84,11 +84,9 @@ def check_shape(configs: Sequence[Config], dataset: Dataset, hardware: Hardware)
         "Use a smaller model or data.batch_size.",
         hardware.memory,
     )
-    with torch.device("meta"):
-        network = build_network([config], problem, torch.float32)
     if any(run.optim.max_norm for run in configs):
-        _check_units_own_their_weights(network)
+        _check_units_own_their_weights(stack.network)
     if config.init_from:
-        _check_stored_weights(network, Path(config.init_from))
+        _check_stored_weights(stack.network, Path(config.init_from))
     loss = loss_name(config, problem) + (f" ({config.class_weights})" if config.class_weights else "")
-    return Shape(problem, loss, cost, rows, hardware.memory - data_bytes)
+    return Shape(stack, problem, loss, cost, rows, hardware.memory - data_bytes)

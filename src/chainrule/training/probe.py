@@ -7,10 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from chainrule.engine.predictor import as_columns
-from chainrule.engine.stack import Stack
-from chainrule.nn import Activation, Conv2d, Dropout, Elman, Linear, Mode, noise
-from chainrule.nn.axes import widen
+from chainrule.engine.stack import Stack, as_columns
+from chainrule.nn import Activation, Conv2d, Dropout, Layer, Linear, Mode, noise
+from chainrule.nn.layer import widen
 
 BINS = 30
 SAMPLED_VALUES = 1024  # of a tensor, for its histogram
@@ -68,27 +67,25 @@ class Probe:
 
     def activations(self, stack: Stack) -> dict[str, Tensor]:
         """Histograms of the activations, and the effects of dropout on each layer that it applies to."""
-        network, rows = stack.network, self.x.shape[1]
-        hidden = {
-            name: layer
-            for name, layer in network.layers[network.first_learner :]
-            if isinstance(layer, Dropout)
-        }
-        shown = {name for name, layer in network.layers if isinstance(layer, Activation | Elman)}
-        shown.add(network.layers[-1][0])
+        network, rows, last = stack.network, self.x.shape[1], stack.network.layers[-1]
+        names = {layer: name for name, layer in network.walk().items()}
+        hidden = {names[layer]: layer for layer in network.learning if isinstance(layer, Dropout)}
         samples, sounding = defaultdict(list), defaultdict(list)
+
+        def observe(layer: Layer, a: Tensor) -> None:
+            name, a = names[layer], widen(a, stack.runs).flatten(1, -2).float()
+            if name in hidden or not isinstance(layer, Dropout):
+                samples[name].append(_sample(a, SAMPLED_UNITS))
+            if name in hidden:
+                sounding[name].append(F.hardshrink(a, SILENT).sign_().abs_().mean(1).sum(1))
+
         for chunk in self.x.split(stack.chunk_rows, dim=1):
-            for (name, _), (a, _) in zip(
-                network.layers, network.trace(stack.features(chunk), Mode()), strict=True
-            ):
-                if name in shown or name in hidden:
-                    a = widen(a, stack.runs).flatten(1, -2).float()
-                    samples[name].append(_sample(a, SAMPLED_UNITS))
-                if name in hidden:
-                    sounding[name].append(F.hardshrink(a, SILENT).sign_().abs_().mean(1).sum(1))
+            scores, _ = network.forward(stack.features(chunk), Mode(observe=observe))
+            if not isinstance(last[1], Activation):
+                observe(last[1], scores)
         sampled = {name: torch.cat(chunks, dim=2) for name, chunks in samples.items()}
 
-        values = {f"activations/{name}": histogram(a) for name, a in sampled.items() if name in shown}
+        values = {f"activations/{name}": histogram(a) for name, a in sampled.items() if name not in hidden}
         for name, layer in hidden.items():
             values[f"dropout/{name}/dropped"] = self._dropped(stack, layer)
             values[f"dropout/{name}/sparsity"] = 1 - torch.stack(sounding[name]).sum(0) / rows

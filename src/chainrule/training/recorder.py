@@ -1,7 +1,9 @@
-"""Each run's curves and TensorBoard events."""
+"""What a stack leaves for each of its runs: curves, TensorBoard events and the result."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,33 @@ from torch import Tensor
 
 from chainrule.config.schema import Config
 from chainrule.report.events import EventLog, event_sizes, histogram_records, rewind_events, scalar_records
-from chainrule.training.curves import StackCurves
+from chainrule.runs.checkpoint import BEST, Checkpoint
+from chainrule.runs.run import Curves, Run, write_curves
 from chainrule.training.datamodule import StackData
 from chainrule.training.module import StackModule
 from chainrule.training.probe import Probe, filters
+
+
+class StackCurves:
+    """An epoch arrives as one array, and is dealt out to the runs only when they are read."""
+
+    def __init__(self, runs: int) -> None:
+        self._dealt: list[Curves] = [defaultdict(list) for _ in range(runs)]
+        self._waiting: list[tuple[list[int], tuple[str, ...], np.ndarray]] = []
+
+    def add(self, runs: list[int], tags: tuple[str, ...], values: np.ndarray) -> None:
+        """`values` is (runs, tags)."""
+        self._waiting.append((runs, tags, values))
+
+    def __getitem__(self, run: int) -> Curves:
+        for (runs, tags), epochs in groupby(self._waiting, key=lambda epoch: epoch[:2]):
+            table = np.stack([values for _, _, values in epochs], axis=2)  # (runs, tags, epochs)
+            for each, own in zip(runs, table.tolist(), strict=True):
+                for tag, values in zip(tags, own, strict=True):
+                    self._dealt[each][tag] += values
+        self._waiting.clear()
+        return self._dealt[run]
+
 
 FLUSH_SECONDS = 3
 
@@ -94,3 +119,18 @@ class Recorder:
         for log in self.logs.values():
             log.flush()
         self._flushed = time.monotonic()
+
+    def finish(self, place: int, run: Run, checkpoint: Checkpoint | None) -> None:
+        """Write the files of a run that has ended."""
+        if self.folders[place] is None:
+            return
+        if checkpoint:
+            checkpoint.write(run.folder)
+        else:
+            (run.folder / BEST).unlink(missing_ok=True)
+        if log := self.logs.get(place):
+            if tested := {tag: value for tag, value in run.metrics.items() if tag.startswith("test/")}:
+                log.scalars(run.epochs, tested)
+            log.flush()
+        write_curves(run.folder, self.curves[place])
+        run.write()  # last: a run is done only when all its files are there

@@ -39,13 +39,20 @@ class Resume(Checkpoint):
     """
 
     def __init__(
-        self, path: Path, identities: list[str], recorder: Recorder, callbacks: list[Callback], seconds: float
+        self,
+        path: Path | None,
+        identities: list[str],
+        recorder: Recorder,
+        callbacks: list[Callback],
+        seconds: float,
     ) -> None:
         self.path, self.identities, self.recorder = path, identities, recorder
         self.callbacks, self.seconds = callbacks, seconds
         self._saved = time.monotonic()
 
     def load(self, trainer: Trainer, module: StackModule) -> None:
+        if self.path is None:
+            return self.recorder.start(0, None)
         try:
             stored = load_tensors(self.path)
         except FileNotFoundError:
@@ -68,7 +75,7 @@ class Resume(Checkpoint):
         trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = stored["steps"]
         return None
 
-    def _save(self, trainer: Trainer, module: StackModule) -> None:
+    def _save(self, trainer: Trainer, module: StackModule, path: Path) -> None:
         content = {
             "identities": self.identities,
             "steps": trainer.global_step,
@@ -76,19 +83,20 @@ class Resume(Checkpoint):
             "callbacks": [_loadable_state(callback) for callback in self.callbacks],
         }
         module.on_save_checkpoint(content)
-        save_tensors(self.path, content)
+        save_tensors(path, content)
         self._saved = time.monotonic()
 
     def _at_boundary(self, trainer: Trainer, module: LightningModule) -> None:
         stop = trainer.strategy.reduce_boolean_decision(bool(interrupts.received), all=False)
-        if trainer.is_global_zero and (stop or time.monotonic() - self._saved >= self.seconds):
-            self._save(trainer, cast(StackModule, module))
+        if self.path and trainer.is_global_zero and (stop or time.monotonic() - self._saved >= self.seconds):
+            self._save(trainer, cast(StackModule, module), self.path)
         if stop:
             raise interrupts.Interrupted
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        # Lightning's SIGTERM handler saves nothing and exits with 0, and no option turns it off.
-        vars(trainer._signal_connector)["register_signal_handlers"] = lambda: None
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        interrupts.listen()  # in place of Lightning's SIGTERM handler, which saves nothing and exits with 0
+
+    on_test_start = on_train_start
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Block, batch_idx: int

@@ -5,23 +5,21 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from chainrule.config.schema import Config
-from chainrule.nn.axes import per_run
+from chainrule.nn.layer import per_run
 from chainrule.problem import higher_is_better
 
 
-class Keeper(nn.Module):
+class EarlyStopping(nn.Module):
     patience: Tensor
     best_score: Tensor
     best_epoch: Tensor
     running: Tensor
     diverged: Tensor
 
-    def __init__(self, configs: Sequence[Config], network: nn.Module) -> None:
+    def __init__(self, monitor: str, patience: Sequence[int | None], network: nn.Module) -> None:
         super().__init__()
-        runs, self.monitor = len(configs), configs[0].trainer.monitor
-        patience = [config.trainer.patience or 2**62 for config in configs]
-        self.register_buffer("patience", torch.tensor(patience), persistent=False)
+        runs, self.monitor = len(patience), monitor
+        self.register_buffer("patience", torch.tensor([each or 2**62 for each in patience]), persistent=False)
         self.register_buffer("best_score", torch.full((runs,), -torch.inf, dtype=torch.float64))
         self.register_buffer("best_epoch", torch.zeros(runs, dtype=torch.int64))
         self.register_buffer("running", torch.ones(runs, dtype=torch.bool))

@@ -21,7 +21,7 @@ def descend_along_product(
     w: Tensor, v: Tensor, delta: Tensor, a: Tensor, alpha: Tensor, rate: Tensor
 ) -> None:
     """v ← α v + δ a, then w ← w − γ v, for δ (S, units, B) and a (S, B, inputs)."""
-    from chainrule.engine.fused_kernel import launch
+    from chainrule.engine.backends.fused_kernel import launch
 
     launch(w, v, delta.contiguous(), a.contiguous(), alpha, rate)
 

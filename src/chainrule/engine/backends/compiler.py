@@ -7,8 +7,8 @@ import os
 import shutil
 import sys
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,10 +17,9 @@ from zipfile import BadZipFile, ZipFile
 import torch
 from torch import Tensor, nn
 
-from chainrule.config.model import Cnn, Custom
-from chainrule.config.schema import Config
-from chainrule.engine.capture import undone
-from chainrule.engine.trace import Trace
+from chainrule.engine.backends.check import undone
+from chainrule.engine.stack import Stack
+from chainrule.nn import Conv2d
 from chainrule.process import compile_cache
 from chainrule.runs.files import write_whole
 
@@ -47,16 +46,33 @@ def compiler_available(device: torch.device) -> bool:
     return shutil.which(os.environ.get("CXX", default)) is not None
 
 
-def compiles_safely(config: Config, device: torch.device) -> bool:
+def compiles_safely(stack: Stack, device: torch.device) -> bool:
     """Before 2.13, torch's C++ may update a weight before the backward pass has read it. And 2.13
     miscompiles autograd's backward of a narrow convolution, down to writing out of bounds."""
     if device.type == "cpu" and torch.__version__ < "2.13":
         return False
-    return config.backprop == "manual" or not isinstance(config.model, Cnn | Custom)
+    layers = stack.network.walk().values()
+    return stack.by_hand or not any(isinstance(layer, Conv2d) or layer.is_foreign for layer in layers)
+
+
+@contextmanager
+def _cache_folder() -> Iterator[None]:
+    """Torch's own choice is the temporary folder, which does not outlive a restart."""
+    before = dict(os.environ)
+    if " " not in (folder := str(compile_cache())):  # torch does not quote it for the C++ compiler
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():  # the compiler sets some of its own
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def compiled(step: nn.Module, *example: Tensor) -> Callable[..., object]:
     """`step`, for arguments shaped as `example`. It works in place on the module's own tensors."""
+    from chainrule.engine.backends.trace import Trace
+
     state = dict(step.named_parameters()) | dict(step.named_buffers())
     own = [tensor.detach() for tensor in state.values()]
     inputs = [*own, *example]
@@ -73,7 +89,10 @@ def compiled(step: nn.Module, *example: Tensor) -> Callable[..., object]:
     name = trace.digest.hexdigest()
     if name not in _loaded:
         library = compile_cache() / "steps" / f"{name}.pt2"
-        with warnings.catch_warnings(action="ignore"):  # the compiler's own deprecations, and its TF32 advice
+        with (
+            _cache_folder(),
+            warnings.catch_warnings(action="ignore"),
+        ):  # the compiler's deprecations and advice
             _loaded[name] = _for_cuda(flat, inputs) if own[0].is_cuda else _for_cpu(flat, inputs, library)
     kernel = _loaded[name]
     return lambda *arguments: kernel([*own, *arguments])
@@ -90,7 +109,7 @@ def _for_cuda(function: Callable[..., object], inputs: list[Tensor]) -> Kernel:
     """Triton kernels, whose Python calls a graph hides. A library would need CUDA's toolkit to build."""
     from torch import _inductor
 
-    from chainrule.engine.fusion import fuse_updates
+    from chainrule.engine.backends.fusion import fuse_updates
 
     graph = _graph(function, inputs)
     if not torch.backends.cuda.matmul.allow_tf32:  # the fused kernel would forgo the tensor cores
@@ -106,7 +125,7 @@ def _for_cpu(function: Callable[..., object], inputs: list[Tensor], library: Pat
     from torch import _inductor
 
     library.parent.mkdir(parents=True, exist_ok=True)
-    log.warning("Compiling the step, once for this shape of stack. trainer.compile=false does without.")
+    log.warning("Compiling the step, once for this shape of stack.")
     program, package = torch.export.export(_graph(function, inputs), tuple(inputs)), io.BytesIO()
     _inductor.aoti_compile_and_package(program, package_path=package, inductor_configs=dict(OPTIONS))
     write_whole(library, package.getbuffer())

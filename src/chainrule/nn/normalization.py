@@ -1,12 +1,11 @@
-"""Batch normalisation, of each feature of a row or each channel of an image."""
+"""Normalisation, of each feature of a row or each channel of an image."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
-from chainrule.nn.axes import per_run
-from chainrule.nn.layer import Grads, Layer, Mode, Saved, twin
+from chainrule.nn.layer import Grads, Layer, Mode, Saved, per_run, twin
 from chainrule.nn.site import Site
 
 EPS = 1e-5

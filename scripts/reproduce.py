@@ -3,7 +3,7 @@
     python scripts/reproduce.py [PRESET ...] [--mnist FOLDER] [--fashion-mnist FOLDER] [KEY=VALUE ...]
 
 Runs that have finished are not trained again, so an interrupted reproduction goes on where it stopped.
-The exit status is 1 if a goal is missed.
+The exit status is 1 if a result is out of its bounds.
 """
 
 import argparse
@@ -19,7 +19,7 @@ import pandas as pd
 ERROR = "test error %"
 
 
-class Goal(NamedTuple):
+class Bound(NamedTuple):
     what: str
     measured: float
     lowest: float = 0
@@ -30,48 +30,48 @@ class Goal(NamedTuple):
         return self.lowest <= self.measured <= self.highest
 
 
-def nielsen(table: pd.DataFrame) -> Iterator[Goal]:
-    yield Goal("error %, best restart", table[ERROR].iloc[0], highest=5.0)
+def nielsen(table: pd.DataFrame) -> Iterator[Bound]:
+    yield Bound("error %, best restart", table[ERROR].iloc[0], highest=5.0)
 
 
-def lecun98(table: pd.DataFrame) -> Iterator[Goal]:
+def lecun98(table: pd.DataFrame) -> Iterator[Bound]:
     for recipe, row in table.iterrows():
-        yield Goal(f"error %, {recipe}", row[ERROR], highest=row["published %"])
+        yield Bound(f"error %, {recipe}", row[ERROR], highest=row["published %"])
 
 
-def dropout(table: pd.DataFrame) -> Iterator[Goal]:
+def dropout(table: pd.DataFrame) -> Iterator[Bound]:
     error = table[ERROR]
-    yield Goal("error %, dropout", error["dropout"], highest=1.35)
+    yield Bound("error %, dropout", error["dropout"], highest=1.35)
     # On 10,000 images, an error near 1.5% has a standard error of 0.12.
-    yield Goal("points better than plain", error["plain"] - error["dropout"], lowest=0.25)
+    yield Bound("points better than plain", error["plain"] - error["dropout"], lowest=0.25)
 
 
-def tying(table: pd.DataFrame) -> Iterator[Goal]:
+def tying(table: pd.DataFrame) -> Iterator[Bound]:
     error = table[ERROR]
-    yield Goal("error %, hashed", error["hashed"], highest=3.2)
-    yield Goal("points better than plain", error["plain"] - error["hashed"], lowest=0.25)
+    yield Bound("error %, hashed", error["hashed"], highest=3.2)
+    yield Bound("points better than plain", error["plain"] - error["hashed"], lowest=0.25)
 
 
-def fashion(table: pd.DataFrame) -> Iterator[Goal]:
-    yield Goal("error %, mlp", table[ERROR]["mlp"], highest=11.0)
-    yield Goal("error %, cnn", table[ERROR]["cnn"], highest=8.0)
+def fashion(table: pd.DataFrame) -> Iterator[Bound]:
+    yield Bound("error %, mlp", table[ERROR]["mlp"], highest=11.0)
+    yield Bound("error %, cnn", table[ERROR]["cnn"], highest=8.0)
 
 
-def driving(table: pd.DataFrame) -> Iterator[Goal]:
+def driving(table: pd.DataFrame) -> Iterator[Bound]:
     completed = table["roads completed"]
-    yield Goal("% within two units", 100 * table["within two units"]["trained"], lowest=90)
-    yield Goal("roads completed", completed["trained"], lowest=19, highest=20)
-    yield Goal("roads completed, untrained", completed["untrained"], highest=0)
+    yield Bound("% within two units", 100 * table["within two units"]["trained"], lowest=90)
+    yield Bound("roads completed", completed["trained"], lowest=19, highest=20)
+    yield Bound("roads completed, untrained", completed["untrained"], highest=0)
 
 
-def temporal_xor(table: pd.DataFrame) -> Iterator[Goal]:
+def temporal_xor(table: pd.DataFrame) -> Iterator[Bound]:
     first, second, third = 100 * table["test/acc"]
-    yield Goal("% of XOR bits", third, lowest=99)
-    yield Goal("% of other bits", (first + second) / 2, lowest=45, highest=55)
+    yield Bound("% of XOR bits", third, lowest=99)
+    yield Bound("% of other bits", (first + second) / 2, lowest=45, highest=55)
 
 
-# Each preset's goals, from the table that it ends in, and the option that names its data's folder.
-PRESETS: dict[str, tuple[Callable[[pd.DataFrame], Iterator[Goal]], str]] = {
+# Each preset's bounds, from the table that it ends in, and the option that names its data's folder.
+PRESETS: dict[str, tuple[Callable[[pd.DataFrame], Iterator[Bound]], str]] = {
     "temporal_xor": (temporal_xor, ""),
     "driving": (driving, ""),
     "nielsen": (nielsen, "mnist"),
@@ -83,7 +83,7 @@ PRESETS: dict[str, tuple[Callable[[pd.DataFrame], Iterator[Goal]], str]] = {
 
 
 def reproduce(preset: str, overrides: list[str], args: argparse.Namespace) -> Iterator[dict[str, object]]:
-    goals, data = PRESETS[preset]
+    bounds, data = PRESETS[preset]
     lesson = args.output_dir / preset / "summary" / "lesson.csv"
     lesson.unlink(missing_ok=True)  # an earlier command's must not pass for this one's
     command = ["chainrule", "train", f"experiment={preset}", f"output_dir='{args.output_dir}'", *overrides]
@@ -93,13 +93,13 @@ def reproduce(preset: str, overrides: list[str], args: argparse.Namespace) -> It
     if subprocess.run([sys.executable, "-m", *command]).returncode or not lesson.exists():
         sys.exit(f"experiment={preset} did not finish.")
     seconds = round(time.monotonic() - began)
-    for goal in goals(pd.read_csv(lesson, index_col=0)):
+    for bound in bounds(pd.read_csv(lesson, index_col=0)):
         yield {
             "preset": preset,
-            "result": goal.what,
-            "measured": round(goal.measured, 2),
-            "goal": f"{goal.lowest:g} to {goal.highest:g}",
-            "met": goal.met,
+            "result": bound.what,
+            "measured": round(bound.measured, 2),
+            "bounds": f"{bound.lowest:g} to {bound.highest:g}",
+            "met": bound.met,
             "seconds": seconds,
         }
 

@@ -33,9 +33,8 @@ def test_a_preset_composes_takes_overrides_and_is_documented(configs, preset):
 
 
 def test_every_recipe_on_real_data_has_a_published_figure():
-    presets = {preset for preset, _ in PUBLISHED}
-    recipes = {(preset, path.stem) for preset in presets for path in (EXPERIMENTS / preset).glob("*.yaml")}
-    assert recipes == {key for key in PUBLISHED if key[1]}
+    for preset, figures in PUBLISHED.items():
+        assert {path.stem for path in (EXPERIMENTS / preset).glob("*.yaml")} == set(figures) - {None}
 
 
 def test_the_plain_network_stores_no_less_than_the_tied_one(lesson, tiny_mnist):

@@ -1,6 +1,6 @@
 import numpy as np
 
-from chainrule.report.bands import write_bands
+from chainrule.report.dashboards import write_bands
 from chainrule.runs.run import write_curves
 
 

@@ -1,4 +1,4 @@
-from types import SimpleNamespace
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -8,11 +8,12 @@ from matplotlib.colors import to_rgb
 from PIL import Image
 from sklearn import metrics
 
+import chainrule
 from chainrule.data import load_dataset
-from chainrule.data.targets import Targets
-from chainrule.report.figures import save_figures
+from chainrule.report.figures import new_figure, save_figures
+from chainrule.report.leaderboard import Leaderboard
+from chainrule.report.ranking import best_runs
 from chainrule.report.run_figures import confusion_matrix, decision_regions, run_figures
-from chainrule.report.standings import Standings
 from chainrule.report.sweep_figures import sweep_figures
 
 AWKWARD = ["=1+1", "<b>", "[red]", "$x$", r"$\nonsense{$", "_x", "猫"]
@@ -35,8 +36,9 @@ def test_the_confusion_matrix_is_scikit_learns():
 
 def test_decision_regions_take_the_colours_of_their_rows():
     x, y = np.array([[-1, 5], [1, 5], [-1, 9], [1, 9]], np.float32), np.array([0, 1, 0, 0])
-    figure = decision_regions(lambda x: ((x[:, 0] > 0) & (x[:, 1] < 7)).astype(int), x, y, ["no", "yes"], "")
-    (image,), dots = figure.axes[0].images, figure.axes[0].lines
+    _, axes = new_figure("")
+    dots = decision_regions(axes, lambda x: ((x[:, 0] > 0) & (x[:, 1] < 7)).astype(int), x, y, 2)
+    (image,) = axes.images
     left, right, bottom, top = image.get_extent()
     for line in dots:
         for across, up in line.get_xydata():
@@ -54,7 +56,7 @@ def test_two_keys_get_a_heat_map_of_their_means(store):
             runs.append(
                 store({"optim.lr": lr, "model.dropout": dropout, "seed": seed}, acc=lr + dropout + seed / 10)
             )
-    figures = dict(sweep_figures(Standings(runs)))
+    figures = dict(sweep_figures(Leaderboard(runs)))
     assert list(figures) == ["by_optim.lr", "by_model.dropout", "heat_map"]
     assert cells(figures["heat_map"]) == {
         (0, 0): "0.1500",
@@ -68,19 +70,30 @@ def test_two_keys_get_a_heat_map_of_their_means(store):
 
 def test_a_searched_rate_gets_a_log_scale_and_no_heat_map(store):
     rates = np.geomspace(1e-4, 1, 20).tolist()
-    figures = dict(sweep_figures(Standings([store({"optim.lr": lr, "model.dropout": lr}) for lr in rates])))
+    figures = dict(sweep_figures(Leaderboard([store({"optim.lr": lr, "model.dropout": lr}) for lr in rates])))
     assert [figure.axes[0].get_xscale() for figure in figures.values()] == ["log", "log"]
 
 
-@pytest.mark.filterwarnings("error")
-def test_labels_are_drawn_as_they_were_written(store, tmp_path, monkeypatch):
-    classes = np.arange(len(AWKWARD))
-    points = np.random.default_rng(0).random((len(classes), 2))
-    figures = {
-        "confusion": confusion_matrix(classes, classes, AWKWARD, ""),
-        "regions": decision_regions(lambda x: np.zeros(len(x), int), points, classes, AWKWARD, ""),
-        **dict(sweep_figures(Standings([store({"data.ignore": text}) for text in AWKWARD]))),
-    }
+@pytest.fixture
+def fitted(train, sweep, tmp_path):
+    """A run on a table whose target is y, and its data."""
+
+    def fit(frame, *overrides):
+        frame.to_csv(tmp_path / "t.csv", index=False)
+        table = "data=table", f"data.path='{tmp_path / 't.csv'}'", "data.target=y"
+        train(*table, "model=linear", "logging.figures=false", *overrides)
+        (run,) = best_runs(sweep, 1)
+        return run, load_dataset(run.config.data)
+
+    return fit
+
+
+def test_labels_are_drawn_as_they_were_written(store, fitted, tmp_path, monkeypatch):
+    frame = pd.DataFrame(np.random.default_rng(0).random((70, 2)), columns=["a", "b"]).assign(y=AWKWARD * 10)
+    figures = dict(run_figures(*fitted(frame, "trainer.max_epochs=1")))
+    figures |= dict(sweep_figures(Leaderboard([store({"data.ignore": text}) for text in AWKWARD])))
+    assert len(figures) == 3
+    warnings.simplefilter("error")
     draw_text = RendererAgg.draw_text
 
     def record(renderer, gc, x, y, text, prop, angle, ismath=False, mtext=None):
@@ -107,22 +120,16 @@ def test_a_groups_figures_replace_its_earlier_ones(tmp_path, logged):
         assert image.size == (event.width, event.height)
 
 
-def test_decision_regions_are_in_the_users_units(compose, tmp_path):
+def test_decision_regions_are_in_the_users_units(fitted):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"mass": rng.normal(4000, 500, 60), "latitude": rng.normal(40.7, 1e-4, 60)})
-    frame.assign(y=frame.mass > 4000).to_csv(tmp_path / "t.csv", index=False)
-    dataset = load_dataset(compose("data=table", f"data.path='{tmp_path / 't.csv'}'", "data.target=y").data)
-    run = SimpleNamespace(
-        dataset=dataset,
-        record=SimpleNamespace(folder=tmp_path),
-        ranked_split=("validation", dataset.val),
-        targets=Targets(**dataset.preparation["targets"]),
-        predict=lambda x: (x[:, 0] > 0).astype(int),
-    )
-    (axes,) = dict(run_figures(run))["decision_regions"].axes
+    run, dataset = fitted(frame.assign(y=frame.mass > 4000), "optim.lr=0.3", "trainer.max_epochs=10")
+    (axes,) = dict(run_figures(run, dataset))["decision_regions"].axes
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("mass", "latitude")
     dots = np.concatenate([line.get_xydata() for line in axes.lines])
     np.testing.assert_allclose(np.sort(dots, 0), np.sort(frame.iloc[dataset.val.rows], 0), rtol=1e-7)
     (image,) = axes.images
-    border = np.linspace(*image.get_extent()[:2], 200)[np.diff(image.get_array()[0, :, 0]).nonzero()]
-    assert border == pytest.approx([frame.mass[dataset.train.rows].mean()], abs=20)
+    left, right, bottom, _ = image.get_extent()
+    edge = pd.DataFrame({"mass": np.linspace(left, right, 200), "latitude": bottom})
+    changes = np.diff(chainrule.load(run.folder).predict(edge)).nonzero()[0].tolist()
+    assert np.diff(image.get_array()[0, :, 0]).nonzero()[0].tolist() == changes != []

@@ -3,14 +3,15 @@ import pytest
 import torch
 from scipy.special import expit, softmax
 
+from chainrule.build import load_predictor
 from chainrule.data import load_dataset
 from chainrule.engine.stack import CHUNK_VALUES
 from chainrule.nn import Mode, noise
 from chainrule.nn.losses import BinaryCrossEntropy, CrossEntropy, Quadratic
 from chainrule.problem import Problem
-from chainrule.report.monte_carlo import has_monte_carlo, running_average
+from chainrule.report.events import event_files
+from chainrule.report.monte_carlo import PURPOSE, running_average
 from chainrule.report.ranking import best_runs
-from chainrule.report.trained import TrainedRun
 from chainrule.runs.checkpoint import read_checkpoint
 from chainrule.runs.run import read_records
 
@@ -41,12 +42,11 @@ def test_sampled_networks_approach_weight_scaling(train, sweep, logged, monkeypa
     sampled = {event.step: event.value for event in events.Scalars("dropout/monte_carlo/loss")}
     assert list(sampled) == list(range(1, 101))
 
-    run = TrainedRun.of(record, load_dataset(read_checkpoint(record.folder).config.data))
-    val = run.dataset.val
-    x = run.predictor.features(torch.from_numpy(val.x)[None])
+    predictor, val = load_predictor([read_checkpoint(record.folder)]), load_dataset(record.config.data).val
+    x = predictor.features(torch.from_numpy(val.x)[None])
     scores = [
-        run.predictor.network.forward(x, Mode(keys=noise.hashes(seed, len(val))))[0][0].numpy()
-        for seed in (noise.derive(run.predictor.streams, -2 - network) for network in range(10))
+        predictor.network.forward(x, Mode(keys=noise.hashes(seed, len(val))))[0][0].numpy()
+        for seed in (noise.derive(predictor.streams, -2 - network) for network in range(10))
     ]
     probabilities = softmax(scores, 1).mean(0)
     assert sampled[10] == pytest.approx(-np.log(probabilities[val.y, range(len(val))]).mean(), rel=1e-4)
@@ -60,10 +60,26 @@ def test_sampled_networks_approach_weight_scaling(train, sweep, logged, monkeypa
     assert first + 0.05 < last == pytest.approx(record.metrics["val/acc"], abs=0.02)
 
 
+def test_dropout_inside_a_block_is_sampled(train, sweep, logged, tmp_path, monkeypatch):
+    (tmp_path / "blocks.py").write_text(
+        "from chainrule import nn\n"
+        "class Block(nn.Network):\n"
+        "    def __init__(self, site):\n"
+        "        super().__init__(site, nn.chain(site, [(nn.Linear, {'units': 16}), (nn.Dropout, {})]))\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    layers = "model.layers=[{_target_:Flatten},{_target_:blocks.Block}]"
+    (run,) = train("model=custom", layers, "model.dropout=0.5", *QUICK)["run"]
+    first, *_, last = (event.value for event in logged(sweep / run).Scalars("dropout/monte_carlo/acc"))
+    assert first + 0.05 < last
+
+
 def test_the_best_configs_are_sampled_or_all_on_request(train, sweep):
     def sampled_rates(which):
         train("seed=0,1", "model.dropout=0,0.1,0.2,0.3,0.95", f"logging.monte_carlo={which}", *QUICK)
-        return sorted(run.value("model.dropout") for run in read_records(sweep)[0] if has_monte_carlo(run))
+        return sorted(
+            run.value("model.dropout") for run in read_records(sweep)[0] if event_files(run.folder, PURPOSE)
+        )
 
     assert sampled_rates("none") == []
     assert sampled_rates("best") == [0.1, 0.2, 0.3]

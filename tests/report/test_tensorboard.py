@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from chainrule.report.compare import compare
-from chainrule.report.hparams import write_hparams
+from chainrule.report.dashboards import write_hparams
 from chainrule.runs.run import read_curves, read_records
 from chainrule.training.probe import SAMPLED_VALUES
 

@@ -1,7 +1,7 @@
 """The keys that tell a sweep's configs apart, and their values as text."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from chainrule.config.keys import flatten
@@ -16,8 +16,8 @@ _START = "init_from"
 DIGEST = "setting"
 
 
-def value_of(record: Run, key: str) -> Any:
-    return record.setting[:6] if key == DIGEST else record.value(key)
+def value_of(run: Run, key: str) -> Any:
+    return run.setting[:6] if key == DIGEST else run.value(key)
 
 
 def is_number(value: Any) -> bool:
@@ -50,26 +50,24 @@ def short_names(keys: list[str]) -> list[str]:
     ]
 
 
-def _decides_results(key: str) -> bool:
-    return not {key, key.partition(".")[0]} & INCIDENTAL and not key.startswith("hydra")
+def _deciding(keys: Iterable[str]) -> list[str]:
+    """Those that can change a result, each once."""
+    own = (key for key in dict.fromkeys(keys) if not key.startswith("hydra"))
+    return [key for key in own if not {key, key.partition(".")[0]} & INCIDENTAL]
 
 
-def _in_order(keys: Iterable[str]) -> list[str]:
-    return [key for key in dict.fromkeys(keys) if _decides_results(key)]
+def overridden_keys(runs: Sequence[Run]) -> list[str]:
+    return _deciding(key for run in runs for key in run.overridden)
 
 
-def overridden_keys(records: list[Run]) -> list[str]:
-    return _in_order(key for record in records for key in record.overridden)
-
-
-def varying_keys(records: list[Run]) -> list[str]:
+def varying_keys(runs: Sequence[Run]) -> list[str]:
     """The keys and groups that differ between configs.
 
     One that the user set is shown if it varies, as is `init_from`. Any other has to tell more apart, so
     `optim=sgd,adamw` is one column, and not one for each key that the two files set differently.
     """
-    configs = list({record.setting: record for record in records}.values())
-    overridden = [key for key in overridden_keys(records) if key not in REPEATS]
+    configs = list({run.setting: run for run in runs}.values())
+    overridden = [key for key in overridden_keys(runs) if key not in REPEATS]
     columns = {key: [as_text(config.value(key)) for config in configs] for key in (*overridden, _START)}
     columns = {key: column for key, column in columns.items() if len(set(column)) > 1}
 
@@ -78,8 +76,8 @@ def varying_keys(records: list[Run]) -> list[str]:
 
     distinct = told_apart()
     if distinct < len(configs):
-        groups = _in_order(group for config in configs for group in config.choices)
-        leaves = _in_order(key for config in configs for key in flatten(config.values, REPEATS))
+        groups = _deciding(group for config in configs for group in config.choices)
+        leaves = _deciding(key for config in configs for key in flatten(config.values, REPEATS))
         for key in (*groups, *leaves, *_PATHS, DIGEST):
             column = [as_text(value_of(config, key)) for config in configs]
             if (now_distinct := told_apart(column)) > distinct:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import google_crc32c
 import numpy as np
@@ -18,7 +18,7 @@ from tensorboard.compat.proto.tensor_pb2 import TensorProto
 from chainrule.runs.files import write_whole
 
 PREFIX = "events.out.tfevents."
-_STAMPED = re.compile(re.escape(PREFIX) + r"(\d{16})\.")
+_NAME = re.compile(re.escape(PREFIX) + r"(\d{16})\.(.*)")  # its time in microseconds, and its purpose
 
 Checksums = TypeVar("Checksums", int, np.ndarray)
 Template = tuple[np.ndarray, np.ndarray]  # an event's bytes, and the places of its numbers among them
@@ -35,17 +35,19 @@ def _header(length: int) -> bytes:
     return packed + struct.pack("<I", _masked(google_crc32c.value(packed)))
 
 
-def record(event: Event) -> bytes:
-    event.wall_time = time.time()
-    data = event.SerializeToString()
-    return _header(len(data)) + data + struct.pack("<I", _masked(google_crc32c.value(data)))
+def event_files(folder: Path, purpose: str | None = None) -> list[Path]:
+    """A folder's event files for one purpose, or all of them."""
+    return [folder / match[0] for match in _listing(folder) if purpose in (None, match[2])]
 
 
-def _next_file(folder: Path, purpose: str) -> Path:
+def _listing(folder: Path) -> list[re.Match[str]]:
+    return [match for path in folder.iterdir() if (match := _NAME.match(path.name))]
+
+
+def _next_name(listing: list[re.Match[str]], purpose: str) -> str:
     """TensorBoard reads files in the order of their names, which must hold when a clock is behind."""
-    taken = [int(match[1]) for path in folder.iterdir() if (match := _STAMPED.match(path.name))]
-    microseconds = max(time.time_ns() // 1000, max(taken, default=0) + 1)
-    return folder / f"{PREFIX}{microseconds:016d}.{purpose}"
+    microseconds = max([time.time_ns() // 1000, *(int(match[1]) + 1 for match in listing)])
+    return f"{PREFIX}{microseconds:016d}.{purpose}"
 
 
 def encode_png(pixels: np.ndarray, level: int = 1) -> bytes:
@@ -53,9 +55,8 @@ def encode_png(pixels: np.ndarray, level: int = 1) -> bytes:
     from PIL import Image
 
     buffer = io.BytesIO()
-    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(
-        buffer, "PNG", compress_level=level
-    )
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image.save(buffer, "PNG", compress_level=level)
     return buffer.getvalue()
 
 
@@ -67,7 +68,9 @@ class Events:
         self._add(Event(file_version="brain.Event:2"))
 
     def _add(self, event: Event) -> None:
-        self._pending += record(event)
+        event.wall_time = time.time()
+        data = event.SerializeToString()
+        self._pending += _header(len(data)) + data + struct.pack("<I", _masked(google_crc32c.value(data)))
 
     def append(self, records: bytes) -> None:
         self._pending += records
@@ -78,6 +81,11 @@ class Events:
         for tag, value in values.items():
             add(tag=tag, simple_value=value)
         self._add(event)
+
+    def series(self, series: Mapping[str, Any]) -> None:
+        """Arrays of equal length, whose first values are step 1."""
+        for step, values in enumerate(np.column_stack(list(series.values())).tolist(), 1):
+            self.scalars(step, dict(zip(series, values, strict=True)))
 
     def image(self, step: int, tag: str, pixels: np.ndarray) -> None:
         """`pixels` is (height, width, channels) uint8."""
@@ -95,11 +103,11 @@ class Events:
 
     def save_as(self, folder: Path, purpose: str) -> None:
         """Replace the folder's file for this purpose. It gets a new name, so a live TensorBoard reads it."""
-        folder.mkdir(parents=True, exist_ok=True)
-        outdated = event_files(folder, purpose)
-        write_whole(_next_file(folder, purpose), bytes(self._pending))
-        for path in outdated:
-            path.unlink(missing_ok=True)
+        listing = _listing(folder)
+        write_whole(folder / _next_name(listing, purpose), bytes(self._pending))
+        for match in listing:
+            if match[2] == purpose:
+                (folder / match[0]).unlink(missing_ok=True)
 
 
 class EventLog(Events):
@@ -115,15 +123,10 @@ class EventLog(Events):
     def flush(self) -> None:
         if not self._pending:
             return
-        self._path = self._path or _next_file(self._folder, "training")
+        self._path = self._path or self._folder / _next_name(_listing(self._folder), "training")
         with self._path.open("ab") as file:
             file.write(self._pending)
         self._pending.clear()
-
-
-def event_files(folder: Path, purpose: str = "") -> list[Path]:
-    """A folder's event files for one purpose, or all of them."""
-    return [path for path in folder.glob(f"{PREFIX}*") if path.name.endswith(purpose)]
 
 
 def event_sizes(folder: Path) -> dict[str, int]:

@@ -19,6 +19,7 @@ from chainrule.report.events import Events, encode_png
 from chainrule.runs.files import write_whole
 
 CHARACTER = 0.085  # inches, a little over the mean width in the default font
+Size = tuple[float, float]
 
 
 def literal(value: Any, longest: int = 24) -> str:
@@ -27,12 +28,7 @@ def literal(value: Any, longest: int = 24) -> str:
 
 
 def new_figure(
-    title: str,
-    size: tuple[float, float] = (5.0, 3.6),
-    *,
-    left: float = 0.9,
-    bottom: float = 0.6,
-    right: float = 0.3,
+    title: str, size: Size = (5.0, 3.6), *, left: float = 0.9, bottom: float = 0.6, right: float = 0.3
 ) -> tuple[Figure, Axes]:
     """One plot of `size`, inside margins for its labels. All are in inches."""
     width, height = left + size[0] + right, bottom + size[1] + 0.6

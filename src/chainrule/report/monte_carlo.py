@@ -1,78 +1,71 @@
 """The average of sampled thinned networks, against the weight scaling that stands in for it."""
 
-from itertools import takewhile
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from chainrule.build import load_predictor
+from chainrule.data import Dataset
 from chainrule.engine import scoring
 from chainrule.engine.stack import Predictor
-from chainrule.nn import Dropout, Layer, Mode, noise
+from chainrule.nn import Mode, noise
 from chainrule.nn.losses import BinaryCrossEntropy, CrossEntropy, Loss
+from chainrule.report import evenly_spaced
 from chainrule.report.events import Events, event_files
-from chainrule.report.trained import TrainedRun, evenly_spaced
+from chainrule.report.leaderboard import Leaderboard
+from chainrule.runs.checkpoint import read_checkpoint
 from chainrule.runs.run import Run
 
 NETWORKS = 100
 ROWS = 512  # or the probe's rows, if they are more: every row takes NETWORKS forward passes
-_PURPOSE = "monte_carlo"
+CONFIGS = 3
+PURPOSE = "monte_carlo"
 
 
-def has_monte_carlo(record: Run) -> bool:
-    return bool(event_files(record.folder, _PURPOSE))
+def chosen_runs(board: Leaderboard, every: bool) -> list[Run]:
+    """`every` run with dropout, or the best run of the best few such configs, unless it has been sampled."""
+    configs = [c for c in board.configs if c.value("model.dropout") or c.value("model.input_dropout")]
+    repeats = [board.order.sorted(config.finished) for config in configs if config.finished]
+    runs = [run for each in repeats for run in each] if every else [each[0] for each in repeats[:CONFIGS]]
+    return [run for run in runs if not event_files(run.folder, PURPOSE)]
 
 
-def write_monte_carlo(run: TrainedRun, probe_rows: int) -> None:
+def write_monte_carlo(run: Run, dataset: Dataset, probe_rows: int) -> None:
     """Log each metric at step k for the average of k networks, and weight scaling's as a level line."""
-    _, split = run.ranked_split
+    split = dataset.val or dataset.train
     rows = evenly_spaced(len(split), max(ROWS, probe_rows))
     x, target = torch.from_numpy(split.x[rows]), torch.from_numpy(split.y[rows].T)[None]
-    predictor = run.predictor
+    predictor = load_predictor([read_checkpoint(run.folder)])
     sampled = sampled_scores(predictor, x, NETWORKS)
 
     # The averages stand where the runs of a stack would, so one pass scores them all.
     scores = torch.cat([predictor.scores(x), running_average(sampled, predictor.loss)])
     losses, decided = predictor.loss.values(scores, target), predictor.loss.decide(scores)
     sums = scoring.tally(predictor.problem, losses, decided, target)
-    metrics = {name: values.tolist() for name, values in scoring.metrics(predictor.problem, sums).items()}
-
-    scaled = {f"dropout/weight_scaling/{name}": values[0] for name, values in metrics.items()}
     events = Events()
-    for count in range(1, NETWORKS + 1):
-        averaged = {f"dropout/monte_carlo/{name}": values[count] for name, values in metrics.items()}
-        events.scalars(count, averaged | scaled)
-    events.save_as(run.record.folder, _PURPOSE)
-
-
-def _may_draw(layer: Layer) -> bool:
-    """Outside training, only dropout does among our own layers."""
-    return layer.active if isinstance(layer, Dropout) else not type(layer).__module__.startswith("chainrule.")
+    for name, values in scoring.metrics(predictor.problem, sums).items():
+        scaled, averaged = values[:1].expand(NETWORKS), values[1:]
+        events.series({f"dropout/monte_carlo/{name}": averaged, f"dropout/weight_scaling/{name}": scaled})
+    events.save_as(run.folder, PURPOSE)
 
 
 @torch.no_grad()
 def sampled_scores(predictor: Predictor, rows: Tensor, networks: int) -> Tensor:
     """(networks, outputs, rows) for one run. The layers before the first dropout are passed only once."""
     network, size = predictor.network, predictor.chunk_rows
-    shared = list(takewhile(lambda layer: not _may_draw(layer), (layer for _, layer in network.layers)))
-    rest = [layer for _, layer in network.layers[len(shared) :]]
+    first = next((place for place, (_, layer) in enumerate(network.layers) if layer.draws), 0)
+    shared, rest = slice(first), slice(first, None)
     seeds = noise.hashes(predictor.streams, networks, first=-1 - networks)[0].flip(0)  # counters −2, −3, ...
     keys = noise.hashes(seeds, len(rows))
     chunks = []
     for chunk, chunk_keys in zip(rows.split(size), keys.split(size, dim=1), strict=True):
-        x = _through(shared, predictor.features(chunk[None]), Mode())
+        x, _ = network.forward(predictor.features(chunk[None]), Mode(), shared)
         passes = [  # few rows go through several networks at once
-            _through(rest, torch.cat([x] * len(own), dim=-1), Mode(keys=own.reshape(1, -1)))[0]
+            network.forward(torch.cat([x] * len(own), dim=-1), Mode(keys=own.reshape(1, -1)), rest)[0][0]
             for own in chunk_keys.split(size // len(chunk))
         ]
         chunks.append(torch.cat(passes, dim=1).unflatten(1, (networks, -1)))
     return torch.cat(chunks, dim=2).transpose(0, 1).to(predictor.dtype)
-
-
-def _through(layers: list[Layer], x: Tensor, mode: Mode) -> Tensor:
-    for layer in layers:
-        x = layer.forward(x, mode)[0].to(x.dtype)
-    return x
 
 
 def running_average(scores: Tensor, loss: Loss) -> Tensor:

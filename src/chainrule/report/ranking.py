@@ -1,16 +1,15 @@
-"""Which runs may be ranked together, by which metric, and which of them are best."""
+"""The runs in a folder: which of them may be ranked together, and which are best."""
 
-import math
-from collections.abc import Mapping
+from collections import defaultdict
 from pathlib import Path
 
 from chainrule.errors import UserError, did_you_mean
-from chainrule.problem import METRICS, higher_is_better
-from chainrule.report.bodies import describe_left_out
+from chainrule.phrases import counted, listed
+from chainrule.report.columns import as_label, as_text, printable
+from chainrule.report.leaderboard import Order, finished
 from chainrule.runs.run import RECORD, Run, read_record, read_records
 
-# A regression's loss is in standard deviations of the rows that its targets' scale was fitted on.
-_TARGET_SCALE = ("init_from", "data.train_size")
+_NAMED = 8
 
 
 def read_runs(path: Path) -> tuple[list[Run], list[Path]]:
@@ -19,9 +18,9 @@ def read_runs(path: Path) -> tuple[list[Run], list[Path]]:
         raise UserError(f"{path} is not a folder. Name a sweep's folder, such as outputs/digits-mlp.")
     if (path / RECORD).is_file():
         return [read_record(path)], []
-    records, damaged = read_records(path)
-    if records:
-        return records, damaged
+    runs, damaged = read_records(path)
+    if runs:
+        return runs, damaged
     if damaged:
         raise UserError(f"Every {RECORD} in {path} is damaged. Run the sweep's command again.")
     sweeps = sorted({str(found.parents[1]) for found in path.glob(f"*/*/{RECORD}")})
@@ -29,79 +28,76 @@ def read_runs(path: Path) -> tuple[list[Run], list[Path]]:
     raise UserError(f"{path} holds no runs. {way_out}")
 
 
-def on_latest_data(records: list[Run], among: list[Run] | None = None) -> list[Run]:
-    """The runs that share their data and targets with the run last started `among` the given, or of all."""
-    latest = max(among or records, key=lambda record: record.started)
-    return [record for record in records if (record.data, record.task) == (latest.data, latest.task)]
-
-
-def left_out_note(path: Path) -> str | None:
-    records, _ = read_runs(path)
-    return "\n".join(describe_left_out(records, on_latest_data(records))) or None
-
-
-class Order:
-    """Sorts metrics best first. `records` are the finished runs to be compared, all on one data set."""
-
-    def __init__(self, records: list[Run], metric: str | None = None) -> None:
-        self.split = "val" if any("val/loss" in record.metrics for record in records) else "train"
-        self.losses = sorted({record.loss for record in records})
-        scaled = [record for record in records if record.task == "regression"]
-        self.scales = [key for key in _TARGET_SCALE if len({record.value(key) for record in scaled}) > 1]
-        names = METRICS[records[0].task]
-        self.metric = f"{self.split}/{names[1]}" if metric is None else self._checked(metric, names)
-
-    def _checked(self, asked: str, names: tuple[str, ...]) -> str:
-        allowed = [f"{self.split}/{name}" for name in names]
-        metric = asked if "/" in asked else f"{self.split}/{asked}"
-        if metric.startswith("test/"):
-            raise UserError(
-                f"Ranking by {metric} would tune on the test rows, which only report. "
-                f"Choose from {', '.join(allowed)}."
-            )
-        if metric not in allowed:
-            raise UserError(f"These runs have no metric {asked}. {did_you_mean(metric, allowed)}")
-        if metric == allowed[0] and len(self.losses) > 1:
-            raise UserError(
-                f"{metric} cannot rank runs with different loss functions ({', '.join(self.losses)}). "
-                f"Use --metric {allowed[1]}."
-            )
-        if metric == allowed[0] and self.scales:
-            raise UserError(
-                f"{metric} cannot rank runs that differ in {self.scales[0]}, which sets the targets' scale. "
-                f"Use --metric {allowed[1]}."
-            )
-        return metric
-
-    def key(self, metrics: Mapping[str, float]) -> tuple[float, float]:
-        """The loss breaks ties, where all runs have the same loss function and scale."""
-        tie_break = cost(metrics, f"{self.split}/loss") if len(self.losses) == 1 and not self.scales else 0.0
-        return cost(metrics, self.metric), tie_break
-
-
-def cost(metrics: Mapping[str, float], metric: str) -> float:
-    """Lower is better, and a missing or undefined value is worst."""
-    value = metrics.get(metric, math.nan)
-    if not math.isfinite(value):
-        return math.inf
-    value = float(f"{value:.12g}")  # means that differ only by the order of their sums are a tie
-    return -value if higher_is_better(metric) else value
-
-
-def finished(records: list[Run]) -> list[Run]:
-    return [record for record in records if record.status == "finished"]
-
-
 def best_runs(path: Path, count: int) -> list[Run]:
     """Up to `count` finished runs of a run's folder or a sweep's, best first by the validation metric."""
-    records, _ = read_runs(path)
-    comparable = on_latest_data(records)
-    candidates = finished(comparable)
-    if not candidates:
-        statuses = " or ".join(sorted({record.status for record in comparable}))
-        where = " on the data last trained on" if len(comparable) < len(records) else ""
+    runs, _ = read_runs(path)
+    comparable = on_data(runs, 1)
+    if not (candidates := finished(comparable)):
+        statuses = " or ".join(sorted({run.status for run in comparable}))
+        where = " on the data last trained on" if len(comparable) < len(runs) else ""
         raise UserError(
             f"{path} has no finished run{where}, only {statuses} ones. Name the folder of a finished run."
         )
-    order = Order(candidates)
-    return sorted(candidates, key=lambda record: order.key(record.metrics))[:count]
+    return Order(candidates).sorted(candidates)[:count]
+
+
+def group_by_data(runs: list[Run]) -> list[list[Run]]:
+    """Only runs that share their data, targets and split rank together. The last trained on come first."""
+    groups = defaultdict(list)
+    for run in runs:
+        groups[run.data, run.task].append(run)
+    return sorted(groups.values(), key=lambda group: -max(run.started for run in group))
+
+
+def on_data(runs: list[Run], number: int) -> list[Run]:
+    """`number` counts from 1, as `left_out_lines` lists them."""
+    groups = group_by_data(runs)
+    if not 1 <= number <= len(groups):
+        choices = listed(f"{i} ({name})" for i, name in enumerate(_distinct_names(groups), 1))
+        raise UserError(f"There is no --data {number}. Choose from {choices}.")
+    return groups[number - 1]
+
+
+def left_out_note(path: Path) -> str | None:
+    return "\n".join(left_out_lines(read_runs(path)[0], 1)) or None
+
+
+def left_out_lines(runs: list[Run], number: int) -> list[str]:
+    """Which data is ranked and which is not. Nothing, where all runs are on the same."""
+    groups = group_by_data(runs)
+    if not (count := len(runs) - len(groups[number - 1])):
+        return []
+    which = "last trained on" if number == 1 else f"of --data {number}"
+    subject = "1 run is" if count == 1 else f"{count:,} runs are"
+    lines = [f"{subject} left out: only those on the data, targets and split {which} are ranked."]
+    for i, (name, group) in enumerate(zip(_distinct_names(groups), groups, strict=True), 1):
+        if i <= _NAMED or i == number:
+            state = "ranked:  " if i == number else "left out:"
+            lines.append(printable(f"  {i}  {state} {name} ({counted(len(group), 'run')})"))
+    if unnamed := len(groups) + 1 - len(lines):
+        lines.append(f"  and {unnamed:,} more")
+    return [*lines, "chainrule compare ranks any of them with --data N."]
+
+
+def data_name(run: Run) -> str:
+    path, target = run.value("data.path"), run.value("data.target")
+    source = Path(path).name if path else run.value("data.name") or "data"
+    return f"{source}, target {as_text(target)}" if target else source
+
+
+def _distinct_names(groups: list[list[Run]]) -> list[str]:
+    """Each group's file and target, and where others have the same, what sets it apart from those."""
+    latest = [max(group, key=lambda run: run.started) for group in groups]
+    names: list[str] = []
+    for run, group in zip(latest, groups, strict=True):
+        alike = [other for other in latest if data_name(other) == data_name(run)]
+        settings = {f"data.{key}": value for key, value in run.values.get("data", {}).items()}
+        differences = [
+            f"{key}={as_label(value)}"
+            for key, value in settings.items()
+            if any(other.value(key) != value for other in alike)
+            and all(own.value(key) == value for own in group)
+        ]
+        name = ", ".join([data_name(run), *differences])
+        names.append(f"{name}, with other contents" if name in names else name)
+    return names

@@ -4,51 +4,61 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
-from chainrule.data.dataset import Split
+from chainrule.data import Dataset, Split
 from chainrule.data.targets import Targets
+from chainrule.model import Model
+from chainrule.report import evenly_spaced
 from chainrule.report.figures import heat_map, literal, new_figure, room_for
-from chainrule.report.trained import TrainedRun, evenly_spaced
+from chainrule.runs.checkpoint import read_checkpoint
+from chainrule.runs.run import Run
 
 NAMED_CLASSES = 30
 SEPARATE_TARGETS = 3
 DOTS = 2000
 GRID = 200  # points along each side of the plane
+_COLORS = 10  # that can be told apart
 
 
-def run_figures(run: TrainedRun) -> Iterator[tuple[str, Figure]]:
-    split_name, split = run.ranked_split
-    targets = run.targets
-    caption = f"{len(split):,} {split_name} rows\n{literal(run.record.folder.name, 56)}"
-    predicted = run.predict(split.x)
-    if targets.task == "classification":
-        yield "confusion", confusion_matrix(split.y, predicted, targets.labels[0], caption)
+def run_figures(run: Run, dataset: Dataset) -> Iterator[tuple[str, Figure]]:
+    """On the rows that ranked the run. The test rows are kept for the final score."""
+    model, split = Model([read_checkpoint(run.folder)]), dataset.val or dataset.train
+    targets, predicted = model.targets, model.predict_prepared(split.x).decisions
+    caption = f"{len(split):,} {'validation' if dataset.val else 'training'} rows"
+    caption += f"\n{literal(run.folder.name, 56)}"
+    if targets.task == "regression":
+        yield from _residual_figures(targets.to_own_units(split.y), predicted, targets, caption)
     elif targets.task == "multilabel":
         yield "confusion", _label_outcomes(split.y > 0.5, predicted, targets.names, caption)
     else:
-        yield from _residual_figures(split.y, predicted, targets, caption)
+        yield "confusion", confusion_matrix(split.y, predicted, targets.labels[0], caption)
+        if dataset.problem.input_shape == (2,):
+            yield "decision_regions", _regions_in_own_units(model, split, f"Decision regions, and {caption}")
 
-    if run.dataset.problem.input_shape == (2,) and targets.task == "classification":
-        yield "decision_regions", _regions_in_own_units(run, split, f"Decision regions, and {caption}")
 
-
-def _regions_in_own_units(run: TrainedRun, split: Split, title: str) -> Figure:
-    features = run.dataset.preparation["features"]
+def _regions_in_own_units(model: Model, split: Split, title: str) -> Figure:
+    features = model.checkpoints[0].preparation["features"]
     columns = features.get("columns")
     if columns is None:
         names, mean, scale = ["first input", "second input"], features["mean"], features["scale"]
     elif [column["kind"] for column in columns] == ["number", "number"]:
         names, mean, scale = ([column[key] for column in columns] for key in ("name", "mean", "scale"))
     else:  # flags and dates have no units to go back to
-        return decision_regions(run.predict, split.x, split.y, run.targets.labels[0], title)
+        names, mean, scale = ["first input, as prepared", "second input, as prepared"], 0, 1
 
     def predict(points: np.ndarray) -> np.ndarray:
-        return run.predict(((points - mean) / scale).astype(np.float32))
+        return model.predict_prepared(((points - mean) / scale).astype(np.float32)).decisions
 
-    figure = decision_regions(predict, split.x * scale + mean, split.y, run.targets.labels[0], title)
-    figure.axes[0].set(xlabel=literal(names[0], 40), ylabel=literal(names[1], 40))
+    labels = [literal(label) for label in model.targets.labels[0]]
+    figure, axes = new_figure(title, (4.2, 4.2), right=room_for(labels[:_COLORS]) + 0.2)
+    dots = decision_regions(axes, predict, split.x * scale + mean, split.y, len(labels))
+    if len(labels) <= _COLORS:
+        axes.legend(dots, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, handletextpad=0.1)
+    axes.set(xlabel=literal(names[0], 40), ylabel=literal(names[1], 40))
     return figure
 
 
@@ -63,7 +73,7 @@ def confusion_matrix(actual: np.ndarray, predicted: np.ndarray, labels: list[str
     counts = np.zeros((len(labels), len(labels)), int)
     np.add.at(counts, (actual, predicted), 1)
     names = [literal(label) for label in labels]
-    figure, axes = heat_map(title, _shares(counts), _written(counts), names, names, "Blues")
+    figure, axes = _counts_map(title, counts, names, names)
     axes.set(xlabel="predicted", ylabel="actual")
     return figure
 
@@ -80,16 +90,14 @@ def _label_outcomes(actual: np.ndarray, predicted: np.ndarray, names: list[str],
     counts = np.stack([outcome.sum(0) for outcome in outcomes.values()], 1)[shown]
     which = "Each label" if len(shown) == len(names) else f"The {len(shown)} commonest labels"
     rows = [literal(names[index]) for index in shown]
-    title = f"{which} in {caption}"
-    return heat_map(title, _shares(counts), _written(counts), rows, list(outcomes), "Blues")[0]
+    return _counts_map(f"{which} in {caption}", counts, rows, list(outcomes))[0]
 
 
-def _shares(counts: np.ndarray) -> np.ndarray:
-    return counts / np.maximum(counts.sum(1, keepdims=True), 1)
-
-
-def _written(counts: np.ndarray) -> list[list[str]]:
-    return [[str(count or "") for count in row] for row in counts]
+def _counts_map(title: str, counts: np.ndarray, rows: list[str], columns: list[str]) -> tuple[Figure, Axes]:
+    """Shaded by each cell's share of its row."""
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    texts = [[str(count or "") for count in row] for row in counts]
+    return heat_map(title, shares, texts, rows, columns, "Blues")
 
 
 def _residual_figures(
@@ -97,9 +105,9 @@ def _residual_figures(
 ) -> Iterator[tuple[str, Figure]]:
     if len(targets.names) > SEPARATE_TARGETS:
         subject = f"value of {len(targets.names)} targets, each standardised"
-        yield "residuals", _residuals(actual.ravel(), predicted.ravel(), subject, caption)
+        actual, predicted = (((each - targets.mean) / targets.scale).ravel() for each in (actual, predicted))
+        yield "residuals", _residuals(actual, predicted, subject, caption)
         return
-    actual, predicted = (values * targets.scale + targets.mean for values in (actual, predicted))
     for index, name in enumerate(targets.names):
         figure = _residuals(actual[:, index], predicted[:, index], literal(name, 40), caption)
         yield "residuals" if index == 0 else f"residuals_{index + 1}", figure
@@ -116,35 +124,20 @@ def _residuals(actual: np.ndarray, predicted: np.ndarray, subject: str, caption:
 
 
 def decision_regions(
-    predict: Callable[[np.ndarray], np.ndarray], x: np.ndarray, y: np.ndarray, labels: list[str], title: str
-) -> Figure:
-    """Colour the plane around the rows `x` (rows, 2) by the class that `predict` gives each point."""
+    axes: Axes, predict: Callable[[np.ndarray], np.ndarray], x: np.ndarray, y: np.ndarray, classes: int
+) -> list[Line2D]:
+    """Colour the plane around the rows `x` (rows, 2) by `predict`'s classes. Returns each class's dots."""
     low, high = x.min(0), x.max(0)
     margin = np.where(high > low, 0.15 * (high - low), 1)
     across, up = np.linspace(low - margin, high + margin, GRID, dtype=np.result_type(x, np.float32)).T
     regions = predict(np.stack(np.meshgrid(across, up), -1).reshape(-1, 2)).reshape(GRID, GRID)
-
-    names = [literal(label) for label in labels]
-    few = len(labels) <= 10
-    colors = (
-        colormaps["tab10"](range(len(labels))) if few else colormaps["turbo"](np.linspace(0, 1, len(labels)))
-    )
-    figure, axes = new_figure(title, (4.2, 4.2), right=room_for(names) + 0.2 if few else 0.3)
-    axes.imshow(
-        ListedColormap(colors)(regions, alpha=0.3),
-        extent=(across[0], across[-1], up[0], up[-1]),
-        origin="lower",
-        aspect="auto",
-        interpolation="nearest",
-    )
+    few = classes <= _COLORS
+    colors = colormaps["tab10"](range(classes)) if few else colormaps["turbo"](np.linspace(0, 1, classes))
+    shades, extent = ListedColormap(colors)(regions, alpha=0.3), (across[0], across[-1], up[0], up[-1])
+    axes.imshow(shades, extent=extent, origin="lower", aspect="auto", interpolation="nearest")
+    axes.locator_params(nbins=5)
     shown = evenly_spaced(len(x), DOTS)
-    x, y = x[shown], y[shown]
-    dots = [
-        axes.plot(*x[y == index].T, "o", color=color, markersize=5, markeredgecolor="white")[0]
+    return [
+        axes.plot(*x[shown][y[shown] == index].T, "o", color=color, markersize=5, markeredgecolor="white")[0]
         for index, color in enumerate(colors)
     ]
-    if few:
-        axes.legend(dots, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, handletextpad=0.1)
-    axes.locator_params(nbins=5)
-    axes.set(xlabel="first input, as prepared", ylabel="second input, as prepared")
-    return figure

@@ -1,49 +1,63 @@
-"""The ranking as lines of plain text, the same in a terminal and in a pipe."""
+"""A leaderboard as a table: lines of plain text, the same in a terminal and in a pipe, or CSV."""
 
+import csv
 import math
+import sys
 import textwrap
+from collections.abc import Iterator
 
 from rich.cells import cell_len
 
 from chainrule.phrases import counted, listed
-from chainrule.report.columns import as_label, short_names
-from chainrule.report.standings import SIGNIFICANCE, Duel, Repeats, Standings
+from chainrule.report.columns import as_label, as_text, short_names
+from chainrule.report.leaderboard import SIGNIFICANCE, Leaderboard, PairedTest, Repeats
+from chainrule.runs.files import escape_formula
 
 WIDTH = 100
 _TEST = "t-test paired by seed"
 
 
-def ranking_lines(standings: Standings, rows: int) -> list[str]:
-    table = _aligned(_columns(standings, rows, standings.keys))
-    if max(map(cell_len, table)) > WIDTH:
-        table = _aligned(_columns(standings, rows, short_names(standings.keys)))
-    if (hidden := len(standings.configs) - rows) > 0:
-        table.append(f"{hidden:,} more: chainrule compare shows them with --top N or --csv.")
-    notes = [line for note in _notes(standings) for line in textwrap.wrap(note, WIDTH - 20)]
-    return [_title(standings), "", *table, *([""] if notes else []), *notes]
-
-
-def _title(standings: Standings) -> str:
-    repeated = any(len(config.finished) > 1 for config in standings.configs)
-    return (
-        f"{counted(len(standings.records), 'run')} of {counted(len(standings.configs), 'config')}, "
-        f"ranked by {standings.metric}{' (mean ± standard deviation)' if repeated else ''}"
+def text_table(board: Leaderboard, rows: int) -> list[str]:
+    repeated = any(len(config.finished) > 1 for config in board.configs)
+    title = (
+        f"{counted(len(board.runs), 'run')} of {counted(len(board.configs), 'config')}, "
+        f"ranked by {board.metric}{' (mean ± standard deviation)' if repeated else ''}"
     )
+    table = _aligned(_columns(board, rows, board.keys))
+    if max(map(cell_len, table)) > WIDTH:
+        table = _aligned(_columns(board, rows, short_names(board.keys)))
+    if (hidden := len(board.configs) - rows) > 0:
+        table.append(f"{hidden:,} more: chainrule compare shows them with --top N or --csv.")
+    notes = [line for note in _notes(board) for line in textwrap.wrap(note, WIDTH - 20)]
+    return [title, "", *table, *([""] if notes else []), *notes]
 
 
-def _columns(standings: Standings, rows: int, key_names: list[str]) -> list[list[str]]:
+def print_csv(board: Leaderboard, rows: int | None) -> None:
+    metrics = list(dict.fromkeys(metric for config in board.configs for metric in config.means))
+    spreads = [f"{metric}_std" for metric in metrics]
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow([*map(escape_formula, board.keys), "runs", "finished", *metrics, *spreads, "p_value"])
+    for rank, config in enumerate(board.configs[:rows], 1):
+        values = map(config.value, board.keys)
+        cells = ["" if value is None else escape_formula(as_text(value)) for value in values]
+        scores = *map(config.means.get, metrics), *map(config.spread, metrics)
+        p_value = board.tests[rank].p_value if rank in board.tests else None
+        writer.writerow([*cells, len(config.runs), len(config.finished), *scores, p_value])
+
+
+def _columns(board: Leaderboard, rows: int, key_names: list[str]) -> list[list[str]]:
     """Each column is its heading, then its cells."""
-    configs = standings.configs[:rows]
+    configs = board.configs[:rows]
     columns = [["#", *(str(rank) if config.finished else "-" for rank, config in enumerate(configs, 1))]]
-    for key, name in zip(standings.keys, key_names, strict=True):
+    for key, name in zip(board.keys, key_names, strict=True):
         columns.append([name, *(as_label(config.value(key)) for config in configs)])
     columns.append(["runs", *map(_finished_of_all, configs)])
-    for metric in (standings.metric, f"test/{standings.metric.partition('/')[2]}"):
+    for metric in (board.metric, f"test/{board.metric.partition('/')[2]}"):
         if any(metric in config.means for config in configs):
             columns.append([metric, *(_mean_and_spread(config, metric) for config in configs)])
-    if standings.duels:
-        duels = map(standings.duels.get, range(2, len(configs) + 1))
-        columns.append(["against #1", "", *map(_verdict, duels)])
+    if board.tests:
+        tests = map(board.tests.get, range(2, len(configs) + 1))
+        columns.append(["against #1", "", *map(_verdict, tests)])
     return columns
 
 
@@ -70,48 +84,40 @@ def _mean_and_spread(config: Repeats, metric: str) -> str:
     return f"{mean:{style}}" if spread is None else f"{mean:{style}} ± {spread:{style}}"
 
 
-def _verdict(duel: Duel | None) -> str:
-    if duel is None:
+def _verdict(test: PairedTest | None) -> str:
+    if test is None:
         return "-"
-    return f"{duel.verdict}, p<0.001" if duel.p_value < 0.001 else f"{duel.verdict}, p={duel.p_value:.3f}"
+    return f"{test.verdict}, p<0.001" if test.p_value < 0.001 else f"{test.verdict}, p={test.p_value:.3f}"
 
 
-def _duel_notes(duels: dict[int, Duel], upper: str) -> list[str]:
-    close, better, worse = (
-        [rank for rank, duel in duels.items() if duel.verdict == verdict]
-        for verdict in ("unclear", "better", "worse")
-    )
-    notes = []
-    if better:
-        notes.append(f"On the seeds they share, {upper} loses to {_ranks(better)}. Give all the same seeds.")
-    if close:
-        notes.append(f"{_ranks(close)} cannot be told from {upper} ({_TEST}, p ≥ {SIGNIFICANCE}).")
-    elif worse:
-        notes.append(f"{upper.capitalize()} beats {_ranks(worse)} by more than seed noise ({_TEST}).")
-    return notes
-
-
-def _notes(standings: Standings) -> list[str]:
-    ranked = {rank: c for rank, c in enumerate(standings.configs, 1) if standings.metric in c.means}
-    notes = _duel_notes(standings.duels, "the best")
-    if untested := [rank for rank in ranked if rank > 1 and rank not in standings.duels]:
-        notes.append(
+def _notes(board: Leaderboard) -> Iterator[str]:
+    ranked = {rank: config for rank, config in enumerate(board.configs, 1) if board.metric in config.means}
+    yield from _test_notes(board.tests, "the best")
+    if untested := [rank for rank in ranked if rank > 1 and rank not in board.tests]:
+        yield (
             f"One seed cannot tell whether the best beats {_ranks(untested)} by more than noise. "
             "Give them several seeds in common, as with -m 'seed=range(5)'."
         )
     repeated = next((rank for rank, config in ranked.items() if len(config.finished) > 1), 1)
-    if repeated > 1 and (duels := standings.against(repeated)):
-        notes += [
-            f"#{repeated} is the best of those with several seeds.",
-            *_duel_notes(duels, f"#{repeated}"),
-        ]
-    if any(0 < len(config.finished) < len(config.runs) for config in standings.configs):
-        notes.append("Means are over the finished runs only.")
-    if standings.order.split == "train":
-        notes.append(
-            "There are no validation rows, so this ranking says how well the training rows were fitted."
-        )
-    return notes
+    if repeated > 1 and (tests := board.against(repeated)):
+        yield f"#{repeated} is the best of those with several seeds."
+        yield from _test_notes(tests, f"#{repeated}")
+    if any(0 < len(config.finished) < len(config.runs) for config in board.configs):
+        yield "Means are over the finished runs only."
+    if board.order.split == "train":
+        yield "There are no validation rows, so this ranking says how well the training rows were fitted."
+
+
+def _test_notes(tests: dict[int, PairedTest], upper: str) -> Iterator[str]:
+    def judged(verdict: str) -> str:
+        return _ranks([rank for rank, test in tests.items() if test.verdict == verdict])
+
+    if better := judged("better"):
+        yield f"On the seeds they share, {upper} loses to {better}. Give all the same seeds."
+    if close := judged("unclear"):
+        yield f"{close} cannot be told from {upper} ({_TEST}, p ≥ {SIGNIFICANCE})."
+    elif worse := judged("worse"):
+        yield f"{upper.capitalize()} beats {worse} by more than seed noise ({_TEST})."
 
 
 def _ranks(ranks: list[int]) -> str:

@@ -62,7 +62,7 @@ def surface(lesson: Lesson) -> Table:
     fits = {lesson.name(run): decide(model_of(run), train.x) for run in runs}
     for title, heights in {"The surface": truth, **fits}.items():
         axes = lesson.plot(title, xlabel="first input", ylabel="second input")
-        axes.tricontourf(*train.x.T, heights.ravel(), levels=levels, cmap="RdBu_r", extend="both")
+        axes.tricontourf(train.x[:, 0], train.x[:, 1], heights.ravel(), levels, cmap="RdBu_r", extend="both")
         axes.locator_params(nbins=5)
     sizes = [run.params for run in runs]
     lines = {tag: (sizes, [run.metrics[tag] for run in runs]) for tag in scores(runs[0], "rmse")}

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 
 from chainrule import cli
-from chainrule.process import heavy_imports
+from chainrule.process import heavy_imports, tune_process
 
 seconds: Counter[str] = Counter()
 
@@ -25,16 +25,23 @@ def clock(owner: object, name: str, account: str) -> None:
 
 
 def main() -> None:
+    tune_process()
     with heavy_imports():
         from chainrule.report import summary
         from chainrule.runs.run import Run
+        from chainrule.sweep import execute
         from chainrule.sweep.sweep import Sweep
         from chainrule.training import fit, recorder, resume
 
     clock(Sweep, "train", "training")
     for name in ("start", "measure", "record"):
         clock(recorder.Recorder, name, "logging")
-    for owner, name in ((Run, "open_folder"), (fit, "conclude"), (resume.Resume, "_save")):
+    for owner, name in (
+        (Run, "begin"),
+        (execute, "write_hydra_files"),
+        (fit, "conclude"),
+        (resume.Resume, "_save"),
+    ):
         clock(owner, name, "logging")
     clock(summary, "summarize", "summary")
     cli.run(sys.argv[1:])

@@ -2,7 +2,7 @@
 
 # Each function imports what it needs, since torch takes seconds to import and `chainrule compare` must not.
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from chainrule.errors import UserError
 
@@ -15,14 +15,19 @@ if TYPE_CHECKING:
 __all__ = ["UserError", "compose", "load", "train"]
 
 
-def train(*overrides: str) -> "DataFrame":
-    """Do what `chainrule train -m` does, and return these runs' rows of the results table."""
+def train(*overrides: str, data: Any = None) -> "DataFrame":
+    """Do what `chainrule train -m` does, and return these runs' rows of the results table.
+
+    `data` is a DataFrame or a pair `(x, y)`. It is stored in `<output_dir>/.data`, named by its content.
+    """
     from chainrule.interrupts import Interrupted
+    from chainrule.process import working_directory_on_path
     from chainrule.runs.results import result_rows
-    from chainrule.sweep import command
+    from chainrule.sweep import sweep
 
     try:
-        records = command.train(["-m", *overrides])
+        with working_directory_on_path():
+            records = sweep.train(["-m", *overrides], data)
     except Interrupted:
         raise KeyboardInterrupt from None
     from pandas import DataFrame
@@ -34,7 +39,7 @@ def compose(*overrides: str) -> "list[Config]":
     """The checked config of each run in a grid, for use with a Trainer of your own."""
     from chainrule.sweep import app
 
-    return [job.config for job in app.compose(*overrides)]
+    return [run.config for run in app.compose(*overrides)]
 
 
 def load(path: str | Path, ensemble: int = 1) -> "Model":

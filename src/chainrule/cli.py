@@ -11,11 +11,11 @@ from pathlib import Path
 
 from chainrule import interrupts
 from chainrule.errors import UserError, disk_is_full
-from chainrule.process import heavy_imports, tune_process
+from chainrule.process import heavy_imports, tune_process, working_directory_on_path
 
 
 def _train(argv: Sequence[str]) -> int:
-    from chainrule.sweep.command import train
+    from chainrule.sweep.sweep import train
 
     if (records := train(argv)) is None:
         return 0
@@ -31,17 +31,17 @@ def _gradcheck(argv: Sequence[str]) -> int:
     from chainrule.data import dataset_for
     from chainrule.sweep.app import compose
 
-    jobs = compose(*argv)
+    runs = compose(*argv)
     with heavy_imports():
         from chainrule.build import gradient_checks
         from chainrule.engine.gradcheck import TOLERANCE
 
     checks = []
-    for job in jobs:
-        import_named_classes(job.config)
-        if len(jobs) > 1:
-            print(*job.overrides[:-1])
-        found = gradient_checks(job.config, dataset_for(job.config))
+    for run in runs:
+        import_named_classes(run.config)
+        if len(runs) > 1:
+            print(*run.composed["hydra"]["overrides"]["task"][:-1])
+        found = gradient_checks(run.config, dataset_for(run.config))
         print(f"{'parameter':<28}{'shape':<20}relative error")
         for check in found:
             shape = " x ".join(map(str, check.shape))
@@ -147,7 +147,8 @@ def run(argv: Sequence[str]) -> int:
     """Run a command, and return its exit status."""
     status = 1
     try:
-        return _dispatch(argv)
+        with working_directory_on_path():
+            return _dispatch(argv)
     except UserError as error:
         message = str(error)
     except (interrupts.Interrupted, KeyboardInterrupt):

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,3 +46,15 @@ def heavy_imports() -> Iterator[None]:
         if _tuned:
             gc.freeze()
             gc.enable()
+
+
+@contextmanager
+def working_directory_on_path() -> Iterator[None]:
+    """Last, so that a file there shadows no library."""
+    if added := (folder := str(Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+    try:
+        yield
+    finally:
+        if added and folder in sys.path:
+            sys.path.remove(folder)

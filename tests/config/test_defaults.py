@@ -13,7 +13,7 @@ OPTIONS = [(path.parent.name, path.stem) for g in ("data", "model", "optim") for
 @pytest.mark.parametrize(("group", "option"), sorted(OPTIONS))
 def test_hydra_shows_every_key_and_configure_agrees(group, option):
     (job,) = app.compose(f"{group}={option}")
-    assert flatten(job.tree).keys() == flatten(job.config.model_dump()).keys()
+    assert flatten(job.composed, ["hydra"]).keys() == flatten(job.config.model_dump()).keys()
     assert configure({group: option}) == job.config
 
 

@@ -1,3 +1,5 @@
+import os
+import sys
 from pathlib import Path
 
 import psutil
@@ -53,5 +55,21 @@ def losses_of_one_process(tmp_path_factory):
 def small(tmp_path, monkeypatch, losses_of_one_process):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(Path(__file__).parent)
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
     return SmallSweep(tmp_path, losses_of_one_process)
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """The folder that holds the stand-ins' commands, their queue and the last script that was submitted."""
+    pytest.importorskip("submitit")
+    folder = tmp_path / "slurm"
+    folder.mkdir()
+    program = Path(__file__).with_name("fake_slurm.py").read_text()
+    for name in ("sbatch", "srun", "squeue", "scancel", "scontrol"):
+        (folder / name).write_text(f"#!{sys.executable} -I\n{program}")
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr("chainrule.sweep.slurm.POLL_SECONDS", 0.2)
+    monkeypatch.setattr("chainrule.sweep.slurm.FILE_LAG_SECONDS", 0)
+    return folder

@@ -34,7 +34,7 @@ class Mishap(Callback):
         if what == "exception":
             raise ValueError("a bad layer")
         if what == "Ctrl-C":
-            os.killpg(0, signal.SIGINT)
+            os.killpg(int(os.environ.get("SUBMITTED_BY_GROUP", 0)), signal.SIGINT)
         elif what == "kill the command":
             os.kill(os.getppid(), signal.SIGKILL)
         else:

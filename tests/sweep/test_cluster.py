@@ -1,3 +1,5 @@
+"""The Slurm queue, against the stand-ins in fake_slurm.py."""
+
 import os
 import shutil
 import sys
@@ -10,12 +12,12 @@ from chainrule.training.hardware import find_hardware
 
 pytest.importorskip("submitit")
 
-LOCAL = ("cluster=local", "trainer.accelerator=cpu")
+SLURM = ("cluster=slurm", "cluster.gpus=0", "cluster.cpus=1", "cluster.tasks=2")
 
 
-def test_a_pre_empted_task_is_requeued_and_resumes(small, capfd):
+def test_a_pre_empted_task_is_requeued_and_resumes(small, slurm, capfd):
     small.disturb("SIGUSR2")
-    small.assert_undisturbed(small.train(*LOCAL, "trainer.devices=2"))
+    small.assert_undisturbed(small.train(*SLURM))
 
     pids, epochs = zip(*small.epochs(2), strict=True)
     assert epochs == (0, 1, 2, 3)
@@ -24,30 +26,50 @@ def test_a_pre_empted_task_is_requeued_and_resumes(small, capfd):
     assert output.out.count("ranked by") == 1 and not output.err
 
 
-def test_the_halves_of_a_stack_that_ran_out_of_memory_are_submitted(small):
+def test_the_halves_of_a_stack_that_ran_out_of_memory_are_submitted(small, slurm):
     small.disturb("out of memory")
-    results = small.train(*LOCAL, "trainer.devices=2")
-    small.assert_undisturbed(results)
-    assert small.epochs(2)[-1][0] != small.epochs(3)[-1][0]
+    small.assert_undisturbed(small.train(*SLURM, "cluster.tasks=1"))
+    assert small.epochs(1)[-1][0] != small.epochs(2)[-1][0]
 
 
-def test_a_dead_task_is_reported_once_the_others_have_finished(small, sweep):
+def test_a_dead_task_is_reported_once_the_others_have_finished(small, slurm, sweep):
     small.disturb("SIGKILL")
-    with pytest.raises(UserError, match=r"Task \d+ did not finish.*log\.out"):
-        small.train(*LOCAL, "trainer.devices=2")
+    with pytest.raises(UserError, match=r"Task \d+_1 did not finish.*log\.out"):
+        small.train(*SLURM)
     assert {record.value("seed") for record in read_records(sweep)[0] if record.done} == {0, 1}
     small.assert_undisturbed(small.train())
 
 
-def test_ctrl_c_leaves_no_task_behind(small, command):
+def test_ctrl_c_leaves_no_task_behind(small, slurm, command):
     small.disturb("Ctrl-C")
-    stopped = command("train", "-m", *small.keys, *LOCAL, start_new_session=True)
+    stopped = command("train", "-m", *small.keys, *SLURM, "cluster.tasks=1", start_new_session=True)
     assert stopped.returncode == 130
     assert stopped.stderr == "chainrule: Interrupted. Run the same command again to carry on.\n"
     assert not small.processes()
 
     small.assert_undisturbed(small.train())
     assert [epoch for _, epoch in small.epochs(2)] == [0, 1, 2, 3]
+
+
+def test_the_keys_reach_sbatch_and_its_refusal_is_explained(train, slurm):
+    keys = (
+        "cluster.partition=closed",
+        "cluster.mem_gb=1.5",
+        "+cluster.options.constraint=a100",
+        "seed=0,1,2",
+    )
+    with pytest.raises(
+        UserError, match=r"Slurm refused the job: invalid partition\s+Check cluster.partition"
+    ):
+        train(*SLURM, *keys, "trainer.max_stack=1")
+    options = {"partition=closed", "mem=1536M", "constraint=a100", "array=0-2%2", "time=60", "requeue"}
+    assert {f"#SBATCH --{option}" for option in options} <= set((slurm / "script").read_text().splitlines())
+
+
+def test_a_path_that_slurm_would_read_as_a_pattern_is_refused(train, slurm):
+    with pytest.raises(UserError, match="no %"):
+        train(*SLURM, "name=100%j")
+    assert not (slurm / "script").exists()
 
 
 def test_slurm_s_stacks_are_planned_from_the_config_and_not_from_this_machine(compose, monkeypatch):
@@ -70,7 +92,6 @@ def test_slurm_s_stacks_are_planned_from_the_config_and_not_from_this_machine(co
         (["cluster=slurm", "cluster.partition='a\ntouch b'"], "control characters"),
         (["cluster=slurm", "+cluster.options.comment='a\ntouch b'"], "control characters"),
         (["cluster=slurm", "+cluster.options.array=1"], "follows from the other cluster keys"),
-        (["cluster=local", "name=100%j"], "no %"),
         (["cluster.partition=gpu"], "belongs to cluster=slurm"),
     ],
 )
@@ -84,4 +105,4 @@ def test_mistakes_are_refused_before_anything_is_queued(train, sweep, monkeypatc
 def test_a_missing_extra_is_named(train, monkeypatch):
     monkeypatch.setitem(sys.modules, "submitit", None)
     with pytest.raises(UserError, match=r"pip install '.*\[slurm\]'"):
-        train("cluster=local")
+        train("cluster=slurm")

@@ -118,7 +118,7 @@ def test_a_users_class_counts_by_its_source(train, tmp_path, monkeypatch):
     def run():
         return train("model=custom", "model.layers=[{_target_:mine.Mine}]", *QUICK).run[0]
 
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     source = "from chainrule.nn import Flatten\nclass Mine(Flatten):\n  def gain(self): return 1\n"
     (tmp_path / "mine.py").write_text(source)
     runs = [run(), run()]

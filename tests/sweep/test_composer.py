@@ -9,6 +9,7 @@ from omegaconf import OmegaConf
 
 from chainrule import cli
 from chainrule.sweep import app
+from chainrule.sweep.composer import write_hydra_files
 
 GRIDS = [
     ["seed=0,1", "optim.lr=1e-3,1", "model.hidden=[8],[8,4],[]", "trainer.patience=null,3"],
@@ -26,8 +27,10 @@ def test_jobs_are_what_hydra_composes(grid, tmp_path):
     assert len(jobs) > 1
     with app._hydra(Namespace(config_path=None, config_dir=None)):
         for job in jobs[:: max(1, len(jobs) // 3)]:
-            wanted = compose("config", job.overrides, return_hydra_config=True)
-            files = job.hydra_files(tmp_path)
+            wanted = compose("config", job.composed["hydra"]["overrides"]["task"], return_hydra_config=True)
+            job.folder = tmp_path
+            write_hydra_files(job)
+            files = {path.name: path.read_text() for path in tmp_path.glob(".hydra/*")}
             task = OmegaConf.masked_copy(wanted, [key for key in wanted if key != "hydra"])
             assert files["config.yaml"] == OmegaConf.to_yaml(task)
             assert files["overrides.yaml"] == OmegaConf.to_yaml(wanted.hydra.overrides.task)

@@ -12,10 +12,10 @@ import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import chainrule
-from chainrule import cli
+from chainrule import cli, interrupts
 from chainrule.engine.runner import Runner
 from chainrule.runs.run import Run
-from chainrule.sweep import ledger
+from chainrule.sweep import plan
 from chainrule.training.datamodule import Loader, StackData
 from chainrule.training.module import StackModule
 
@@ -37,8 +37,10 @@ SWEEP = [
 ]
 # Runs the real command, and sends itself a signal in the middle of its N-th step.
 SIGNALLED = """
-import itertools, os, sys
-from chainrule.process import heavy_imports
+import itertools, os, signal, sys
+from chainrule.process import heavy_imports, tune_process
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+tune_process()
 with heavy_imports():
     from chainrule import cli
     from chainrule.nn.optimizers import AdamW
@@ -121,6 +123,16 @@ def interrupt_in_epoch(epoch, monkeypatch, train, *overrides):
         train(*SWEEP, *overrides)
 
 
+def test_under_nohup_a_closed_terminal_stops_nothing():
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with interrupts.deferred():
+            signal.raise_signal(signal.SIGHUP)
+            assert not interrupts.received
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
 def test_a_second_ctrl_c_ends_the_command_as_an_interruption(sweep, monkeypatch, capsys):
     monkeypatch.setattr(Runner, "run", lambda *args: [signal.raise_signal(signal.SIGINT) for _ in range(2)])
     assert cli.run(line(sweep)) == 130
@@ -148,7 +160,7 @@ def test_death_between_two_runs_of_one_stack(train, sweep, undisturbed, monkeypa
 def test_death_while_the_stacks_are_written_down(train, sweep, monkeypatch):
     grid, write, sizes = (
         [*SWEEP, "seed=range(10)", "optim.lr=0.01", "trainer.patience=null"],
-        ledger.write_json,
+        plan.write_json,
         [],
     )
 
@@ -158,7 +170,7 @@ def test_death_while_the_stacks_are_written_down(train, sweep, monkeypatch):
         if len(sizes) == 1:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(ledger, "write_json", dying)
+    monkeypatch.setattr(plan, "write_json", dying)
     with pytest.raises(KeyboardInterrupt):
         train(*grid, "trainer.max_epochs=1")
     train(*grid, "trainer.max_epochs=1")

@@ -21,6 +21,12 @@ def test_two_workers_give_one_process_s_results_and_one_ranking(small, capfd):
     assert output.out.count("ranked by") == 1 and not output.err
 
 
+def test_cluster_local_trains_in_a_worker_even_on_one_device(small, monkeypatch):
+    monkeypatch.setitem(sys.modules, "submitit", None)
+    small.assert_undisturbed(small.train(CPU, "cluster=local"))
+    assert os.getpid() not in {pid for pid, _ in small.epochs(0)}
+
+
 def test_a_killed_worker_costs_no_finished_run(small, sweep):
     small.disturb("SIGKILL")
     with pytest.raises(UserError, match="A worker was killed by signal 9"):

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from chainrule.config.schema import Config
 from chainrule.errors import UserError, did_you_mean
+from chainrule.process import working_directory_on_path
 
 T = TypeVar("T")
 
@@ -19,10 +20,9 @@ _first_seen: dict[type, bytes] = {}
 
 def import_module(name: str) -> ModuleType:
     """Import a module that the user named, from the environment or the working directory."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
     try:
-        return importlib.import_module(name)
+        with working_directory_on_path():
+            return importlib.import_module(name)
     except (ImportError, ValueError, TypeError) as error:
         raise UserError(f"Cannot import {name!r}: {error}. Install it, or run from its folder.") from None
 

@@ -28,7 +28,7 @@ Line = Annotated[Text, AfterValidator(_one_line)]
 
 
 class ThisMachine(Section):
-    name: Literal["none", "local"]  # local: one task at a time on each of trainer.devices
+    name: Literal["none", "local"]  # local: always in worker processes, one for each of trainer.devices
 
 
 class Slurm(Section):

@@ -3,8 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,9 @@ from chainrule.config.classes import import_named_classes
 from chainrule.config.keys import flatten
 from chainrule.config.schema import INCIDENTAL, REPEATS, SAME_DATA, Config
 from chainrule.data import fingerprint
+from chainrule.errors import UserError
 from chainrule.runs.checkpoint import checkpoint_path
+from chainrule.runs.run import Run
 
 # Format 1 hashed these keys at any value. A later key counts only where it is not neutral.
 _FORMAT_1 = {
@@ -28,6 +29,11 @@ _FORMAT_1 = {
     "trainer.": "max_epochs patience monitor precision tf32",
 }
 _ALWAYS_HASHED = {section + key for section, keys in _FORMAT_1.items() for key in keys.split()}
+
+# Each fix that changed results, by a name that never changes, with a test of whether it changes a config's.
+# The test may read the data. A run that a fix applies to has a new identity, so it is trained again.
+FIXES: dict[str, Callable[[Config], bool]] = {}
+
 LABEL_KEYS = 4
 LABEL_LENGTH = 80
 
@@ -42,38 +48,63 @@ def decisive_keys(config: Config) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if key in changed or key in _ALWAYS_HASHED}
 
 
-@dataclass(frozen=True)
-class Identity:
-    run: str
-    setting: str  # shared by the repeats of one config
-    data: str  # shared by runs that may be ranked together
-    content: str  # of the data's files
+def dataset_key(run: Run) -> tuple[str, str | None]:
+    return run.config.data.model_dump_json(), run.config.init_from
 
 
-class Identifier:
-    """Hashes each data set and each file once, however many runs name it."""
+def one_for_each_dataset(runs: Iterable[Run]) -> list[Run]:
+    return list({dataset_key(run): run for run in runs}.values())
 
-    def __init__(self) -> None:
-        self._digests: dict[object, str] = {}
 
-    def _of_file(self, path: Path) -> str:
-        if path not in self._digests:
-            self._digests[path] = hashlib.sha256(path.read_bytes()).hexdigest()
-        return self._digests[path]
+def _data_identity(keys: dict[str, Any], content: str) -> str:
+    shared = {key: value for key, value in keys.items() if key.startswith("data.")}
+    return digest([{key: shared[key] for key in shared.keys() - SAME_DATA - REPEATS}, content])
 
-    def __call__(self, config: Config) -> Identity:
-        source = config.data.model_dump_json()
-        if source not in self._digests:
-            self._digests[source] = fingerprint(config.data)
-        content = self._digests[source]
+
+def _fixes_for(config: Config) -> list[str]:
+    return sorted(name for name, applies in FIXES.items() if applies(config))
+
+
+def identify(runs: Collection[Run]) -> None:
+    """Set each run's `identity`, `setting`, `data` and `fixes`. Each file is hashed once."""
+    contents, weights = {}, {}
+    for run in one_for_each_dataset(runs):
+        contents[dataset_key(run)] = fingerprint(run.config.data)
+        if (start := run.config.init_from) and start not in weights:
+            weights[start] = hashlib.sha256(checkpoint_path(Path(start)).read_bytes()).hexdigest()
+    for run in runs:
+        config, content = run.config, contents[dataset_key(run)]
         inputs = [hashlib.sha256(code).hexdigest() for code in import_named_classes(config)]
-        if config.init_from:
-            inputs.append(self._of_file(checkpoint_path(Path(config.init_from))))
-        keys = decisive_keys(config)
+        inputs += [weights[config.init_from]] if config.init_from else []
+        keys, run.fixes = decisive_keys(config), _fixes_for(config)
         repeat = {key: keys.pop(key) for key in REPEATS}
-        setting = digest([keys, content, inputs])
-        data = {key: value for key, value in keys.items() if key.startswith("data.") and key not in SAME_DATA}
-        return Identity(digest([setting, repeat]), setting, digest([data, content]), content)
+        run.setting, run.data = digest([keys, content, inputs + run.fixes]), _data_identity(keys, content)
+        run.identity = digest([run.setting, repeat])
+
+
+def require_same_data(runs: Iterable[Run]) -> None:
+    if any(
+        run.data != _data_identity(decisive_keys(run.config), fingerprint(run.config.data)) for run in runs
+    ):
+        raise UserError("The data changed after the sweep began. Run the command again.")
+
+
+def set_aside_if_outdated(records: Iterable[Run], current: Mapping[str, Run]) -> None:
+    """Take out of the `current` runs' ranking the stored ones that predate a fix that applies to them."""
+    on_data = {run.data: run for run in current.values()}
+    for record in records if FIXES else ():
+        if record.done and record.identity not in current and record.data in on_data:
+            paths = {key: on_data[record.data].value(key) for key in INCIDENTAL if key.startswith("data.")}
+            known = {key.removeprefix("data."): path for key, path in paths.items() if path}  # today's
+            config = record.config.model_copy(update={"data": record.config.data.model_copy(update=known)})
+            try:
+                missed = [name for name in _fixes_for(config) if name not in record.fixes]
+            except (UserError, OSError):  # its data no longer reads as it did
+                missed = [name for name in FIXES if name not in record.fixes]
+            if missed:
+                record.data = digest([record.data, "outdated"])
+                record.note = f"trained before a fix that changes its result: {', '.join(missed)}"
+                record.write()
 
 
 def _spell(value: Any) -> str:

@@ -1,6 +1,6 @@
 """A run: its config, its identity and its result, which `run.json` stores."""
 
-from collections.abc import Callable, Container
+from collections.abc import Container
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 from importlib.metadata import version
@@ -49,11 +49,9 @@ class Run:
     note: str = ""  # why it diverged or failed
     started: float = 0.0  # Unix time
     versions: dict[str, str] = field(default_factory=software_versions)
-
-    # While a command trains it:
-    content: str = field(default="", repr=False)  # the fingerprint that its data had when it was identified
-    hydra_files: Callable[[Path], dict[str, str]] | None = field(default=None, repr=False)
-    replaces: float | None = field(default=None, repr=False)  # when the run began that it is to replace
+    fixes: list[str] = field(default_factory=list)  # those in `identity.FIXES` that changed its result
+    # Not stored: Hydra's whole config, with interpolations left in. Runs share the parts that are equal.
+    composed: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @cached_property
     def config(self) -> Config:
@@ -72,11 +70,8 @@ class Run:
         stored = {each.name: getattr(self, each.name) for each in fields(self)[1:] if each.repr}
         write_json(self.folder / RECORD, FORMAT, {"config": stored.pop("values"), **stored})
 
-    def open_folder(self) -> None:
-        (self.folder / ".hydra").mkdir(parents=True, exist_ok=True)
+    def begin(self) -> None:
         (self.folder / TRACEBACK).unlink(missing_ok=True)
-        for name, text in self.hydra_files(self.folder).items() if self.hydra_files else ():
-            (self.folder / ".hydra" / name).write_text(text, encoding="utf-8")
         self.write()
 
     def fail(self, reason: str, traceback: str) -> None:

@@ -1,1 +1,1 @@
-"""From Hydra jobs to stacks, and from stacks to devices."""
+"""From a command's overrides to finished runs: app, search and composer, then sweep → plan → execute."""

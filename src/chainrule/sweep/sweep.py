@@ -1,145 +1,212 @@
-"""Bringing a sweep's folder to hold a finished run for every job."""
+"""Bringing a sweep's folder to hold a finished run for each that the command asks for."""
 
+import logging
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from chainrule.data import Dataset, dataset_for
+from chainrule.config.data import OwnData
+from chainrule.data import Dataset, data_label, dataset_for, write_split
+from chainrule.errors import UserError
 from chainrule.phrases import counted
-from chainrule.process import heavy_imports
-from chainrule.runs.files import write_whole
-from chainrule.runs.identity import Identifier, Identity, digest
-from chainrule.runs.run import Run
-from chainrule.sweep.folder import Folder
-from chainrule.sweep.job import Job
+from chainrule.runs.checkpoint import BEST
+from chainrule.runs.files import DamagedFile, read_json, write_json
+from chainrule.runs.identity import digest, identify, one_for_each_dataset, set_aside_if_outdated
+from chainrule.runs.results import write_results
+from chainrule.runs.run import Run, read_records
+from chainrule.sweep.app import Task, run_hydra
+from chainrule.sweep.execute import Pool
+from chainrule.sweep.plan import FORMAT, Ledger, PendingStack, Plan
 
-if TYPE_CHECKING:
-    from chainrule.sweep.attempt import Plan
-    from chainrule.sweep.dispatch import Dispatcher
-    from chainrule.sweep.planner import Planner
+log = logging.getLogger(__name__)
 
 WAIT_SECONDS = 0.5
 
 
+def train(argv: Sequence[str], data: object = None) -> list[Run] | None:
+    """`chainrule train`: the command's runs as they have ended, or None for a flag such as --help."""
+    sweeps: dict[Path, Sweep] = {}
+
+    def by_sweep(runs: list[Run]) -> dict["Sweep", list[Run]]:
+        batches = defaultdict(list)
+        for run in runs:
+            if (path := sweep_folder(run)) not in sweeps:
+                sweeps[path] = Sweep(path)
+            batches[sweeps[path]].append(run)
+        return batches
+
+    def check_ahead(runs: list[Run]) -> None:
+        for sweep, batch in by_sweep(runs).items():
+            sweep.upcoming = batch
+
+    def train_batch(runs: list[Run]) -> list[Run]:
+        batches = by_sweep(runs)
+        for sweep, batch in batches.items():  # every folder's runs are checked before any trains
+            sweep.prepare(batch)
+        records: dict[int, Run] = {}
+        for sweep, batch in batches.items():
+            sweep.train()
+            records |= {id(run): sweep.records[run.identity] for run in batch}
+        return [records[id(run)] for run in runs]
+
+    try:
+        run_hydra(argv, Task(train_batch, check_ahead), data)
+    except BaseException:
+        for sweep in sweeps.values():
+            if sweep.pool:
+                with suppress(OSError, UserError):  # the first error is the one to show
+                    sweep.close(summary=False)
+        raise
+    used = [sweep for sweep in sweeps.values() if sweep.runs]
+    for sweep in used:
+        sweep.close(summary=True)
+    if len(used) > 1:
+        print(f"These runs went to {len(used)} folders. To rank them together, give them one name=...")
+    return [record for sweep in used for record in sweep.requested()] if used else None
+
+
+def sweep_folder(run: Run) -> Path:
+    config, experiment = run.config, run.choices.get("experiment")
+    name = config.name or (Path(experiment).name if experiment else None)
+    return Path(config.output_dir).expanduser() / (name or f"{data_label(config.data)}-{config.model.name}")
+
+
 class Sweep:
-    """Takes batches of jobs: `prepare` checks a batch, then `train` trains what is missing of it.
+    """Takes batches of runs: `prepare` checks a batch, then `train` trains what is missing of it.
 
     A grid is one batch. A search is many, of which only the first that trains is announced.
     """
 
-    def __init__(self, path: Path, foreseen: Sequence[Job] = ()) -> None:
-        self.folder = Folder(path)
-        self.jobs: dict[str, Job] = {}  # of all batches, by identity
-        self._foreseen = foreseen  # like those of later batches, and checked with the first that trains
-        self._batch: dict[Identity, Job] = {}
-        self._planner: Planner | None = None
-        self._dispatch: Dispatcher | None = None
-        self._rerun_since = 0.0  # results from before this time are replaced
+    def __init__(self, path: Path) -> None:
+        self.path, self.ledger = path, Ledger(path)
+        self.runs: dict[str, Run] = {}  # as the batches asked for them, by identity
+        self.records: dict[str, Run] = {}  # as the folder has them
+        self.upcoming: list[Run] = []  # like those of later batches, and checked with the first that trains
+        self.pool: Pool | None = None
+        self._batch: dict[str, Run] = {}
+        self._plan: Plan | None = None
+        # Runs that are to be trained again, with when their old record began. It stays until they start.
+        self._outdated: dict[str, float] = {}
         self._skipped = 0
         self._said: set[object] = set()
 
-    @property
-    def trained(self) -> bool:
-        return self._dispatch is not None
-
-    @property
-    def _rerun_marker(self) -> Path:
-        """Holds when `rerun=true` began on this batch, until it ends, so that the same command carries on."""
-        return self.folder.ledger.folder / f"{digest([identity.run for identity in self._batch])[:32]}.rerun"
-
-    def prepare(self, jobs: Sequence[Job]) -> list[str]:
-        """Check the jobs, and return their identities. Torch is imported only if there is work."""
-        identify = Identifier()
-        identities = [identify(job.config) for job in jobs]
-        self._batch = dict(zip(identities, jobs, strict=True))
-        if not self.jobs and (repeats := len(jobs) - len(self._batch)):
+    def prepare(self, runs: Sequence[Run]) -> None:
+        """Torch is imported only if there is work."""
+        identify(runs)
+        self._batch = {run.identity: run for run in runs}
+        if not self.runs and (repeats := len(runs) - len(self._batch)):
             print(f"Skipping {counted(repeats, 'job')} with the same settings as another.")
-        new = {identity.run: job for identity, job in self._batch.items() if identity.run not in self.jobs}
-        self.jobs |= new
-
-        folder, marker = self.folder, self._rerun_marker
-        folder.refresh()
-        self._rerun_since = 0.0
-        if jobs[0].config.rerun:
-            self._rerun_since = float(marker.read_text()) if marker.exists() else time.time()
-        for run in filter(folder.is_done, new):
-            if folder.records[run].started < self._rerun_since or folder.lost_its_weights(run):
-                folder.outdated[run] = folder.records[run].started
-            else:
-                self._skipped += 1
-        self._planner = None
-        if self._owed(since=time.time()):
-            with heavy_imports():
-                from chainrule.sweep.planner import Planner
-            self._planner = Planner(self.folder.path, self._batch)
-            if self._foreseen and not self.trained:
-                Planner(self.folder.path, {identify(job.config): job for job in self._foreseen})
-        return [identity.run for identity in identities]
-
-    def _owed(self, since: float) -> dict[str, None]:
-        """In the order of the jobs. A run that has failed `since` is not tried again."""
-        records = self.folder.records
-        failed = {
-            run for run, record in records.items() if record.status == "failed" and record.started >= since
-        }
-        runs = (identity.run for identity in self._batch)
-        return dict.fromkeys(run for run in runs if run not in failed and not self.folder.is_done(run))
+        self._refresh()
+        stored = [self.records[run] for run in self._batch if run in self.records and run not in self.runs]
+        self.runs |= self._batch
+        redone = stored if runs[0].config.rerun else filter(_needs_redoing, stored)
+        self._outdated |= {record.identity: record.started for record in redone}
+        if runs[0].config.rerun:
+            with suppress(FileNotFoundError, DamagedFile):  # an interrupted rerun keeps what it has redone
+                begun = read_json(self._rerun_marker, FORMAT)
+                for record in stored:
+                    if record.started != begun.get(record.identity) and not _needs_redoing(record):
+                        del self._outdated[record.identity]
+        self._skipped += sum(self._is_done(record.identity) for record in stored)
+        self._plan = Plan(self._batch.values()) if self._pending() else None
+        if self._plan and self.upcoming and not self.pool:
+            identify(self.upcoming)
+            Plan(self.upcoming)
 
     def train(self) -> None:
-        if self._planner is None:
+        if self._plan is None:
             return
-        from chainrule.sweep.dispatch import Dispatcher
-
-        planner, folder, began, announce = self._planner, self.folder, time.time(), not self.trained
-        self._dispatch = self._dispatch or Dispatcher(planner.hardware)
+        announce, self.pool = not self.pool, self.pool or Pool(self._plan.hardware)
         if announce:
             self._say_skipped()
-        for identity, job in {
-            (job.config.data.model_dump_json(), job.config.init_from): (i, job)
-            for i, job in self._batch.items()
-        }.values():
-            self._say(*planner.notes[identity.data, job.config.init_from])
-            folder.record_split(job.config, identity.data)
+        self._describe_data()
         while True:
-            with folder.ledger.locked():
-                folder.refresh()
-                if not (owed := self._owed(since=began)):
+            with self.ledger.locked():
+                self._refresh()
+                if not (pending := self._pending()):
                     self._rerun_marker.unlink(missing_ok=True)
                     return
-                plans = planner.plan(folder, owed)
-                if self._rerun_since:
-                    write_whole(self._rerun_marker, repr(self._rerun_since).encode())
-            if plans and announce:
-                self._say(_announcement(len(owed), plans, planner.hardware.kind, folder.path))
-            if all(outcome == "busy" for outcome in self._dispatch(plans)):
+                stacks = self._plan.stacks(self.ledger, pending, self.records)
+                if self.runs[next(iter(pending))].config.rerun:
+                    write_json(self._rerun_marker, FORMAT, self._outdated)
+            for stack in stacks:
+                stack.outdated = {run: self._outdated[run] for run in stack.members if run in self._outdated}
+            if stacks and announce:
+                self._say(_announcement(len(pending), stacks, self.pool.hardware.kind, self.path))
+            if all(outcome == "busy" for outcome in self.pool.train(stacks)):
                 self._say("Waiting for another command, which is training some of these runs.")
                 time.sleep(WAIT_SECONDS)
 
     def requested(self) -> list[Run]:
-        return [self.folder.records[run] for run in self.jobs if run in self.folder.records]
+        return [self.records[run] for run in self.runs if run in self.records]
 
     def close(self, summary: bool) -> None:
         """Bring results.csv up to date, and with `summary` also the sweep's pictures and its ranking."""
-        if self._dispatch:
-            self._dispatch.close()
+        if self.pool:
+            self.pool.close()
         self._say_skipped()
-        with self.folder.ledger.locked():
-            records, requested = self.folder.settle(), self.requested()
+        with self.ledger.locked():
+            self._refresh()
+            records, requested = sorted(self.records.values(), key=attrgetter("folder")), self.requested()
+            set_aside_if_outdated(records, self.runs)
+            write_results(self.path, records)
+            self.ledger.tidy(self._is_done)
             if summary and requested:
                 from chainrule.report.summary import summarize
 
-                self.folder.make_latest(requested)
-                logging = next(iter(self.jobs.values())).config.logging
-                summarize(self.folder.path, records, requested, self.trained, logging, self._dataset_of)
+                _make_latest(requested, records)
+                logging = next(iter(self.runs.values())).config.logging
+                summarize(self.path, records, requested, bool(self.pool), logging, self._dataset_of)
                 if logging.lesson:
                     from chainrule.presets import close_with_lesson
 
-                    close_with_lesson(self.folder.path, requested, logging, self._dataset_of)
+                    close_with_lesson(self.path, requested, logging, self._dataset_of)
+
+    @property
+    def _rerun_marker(self) -> Path:
+        """Holds what `rerun=true` is to replace in this batch, until it has."""
+        return self.ledger.folder / f"{digest(list(self._batch))[:32]}.rerun"
+
+    def _refresh(self) -> None:
+        """A run that is done is read only once, since a search comes here for every batch."""
+        done = {record.folder.name: record for run, record in self.records.items() if self._is_done(run)}
+        records, damaged = read_records(self.path, known=done)
+        for folder in set(damaged) - self._said:
+            log.warning("The record of %s is damaged, so that run counts as not trained.", folder.name)
+        self._said.update(damaged)
+        records += done.values()
+        self.records = {run.identity: run for run in sorted(records, key=attrgetter("done"))}
+
+    def _current(self, run: str) -> Run | None:
+        record = self.records.get(run)
+        return record if record and record.started != self._outdated.get(run) else None
+
+    def _is_done(self, run: str) -> bool:
+        return bool((record := self._current(run)) and record.done)
+
+    def _pending(self) -> dict[str, None]:
+        """In the batch's order. A run that has failed during this command is not tried again."""
+        records = {run: self._current(run) for run in self._batch}
+        return {run: None for run, record in records.items() if not record or record.status == "interrupted"}
+
+    def _describe_data(self) -> None:
+        """Say what was understood of it, and store which of the user's rows went where in each split."""
+        runs = one_for_each_dataset(self._batch.values())
+        for run in {(run.data, run.config.init_from): run for run in runs}.values():
+            self._say(*dataset_for(run.config).notes)
+        for run in runs:
+            if isinstance(data := run.config.data, OwnData):
+                name = f"split_seed={data.split_seed}" + (f",fold={data.fold}" if data.folds else "")
+                path = self.path / "splits" / f"{name}-{digest([run.data, data.train_size])[:6]}.csv"
+                if not path.exists():
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    write_split(dataset_for(run.config), path)
 
     def _dataset_of(self, record: Run) -> Dataset:
-        job = self.jobs.get(record.identity)  # its paths are today's
-        config = job.config if job else record.config
+        config = self.runs.get(record.identity, record).config  # the command's paths are today's
         if config.init_from and record.status == "finished":
             # It holds the same preparation, and the run that it started from may be gone.
             config = config.model_copy(update={"init_from": str(record.folder)})
@@ -153,11 +220,26 @@ class Sweep:
     def _say_skipped(self) -> None:
         if self._skipped:
             runs, self._skipped = counted(self._skipped, "run"), 0
-            print(f"Skipping {runs} already finished in {self.folder.path}; rerun=true redoes them.")
+            print(f"Skipping {runs} already finished in {self.path}; rerun=true redoes them.")
 
 
-def _announcement(runs: int, plans: "Sequence[Plan]", device: str, path: Path) -> str:
-    stacks = counted(len(plans), "compiled stack" if any(plan.compiles for plan in plans) else "stack")
-    resumed = sum(plan.entry.state.exists() for plan in plans)
-    line = f"Training {counted(runs, 'run')} as {stacks} on {device}, into {path}"
+def _needs_redoing(record: Run) -> bool:
+    path = record.folder / BEST
+    lost_its_weights = record.status == "finished" and not (path.exists() and path.stat().st_size)
+    return lost_its_weights or record.status == "failed"
+
+
+def _make_latest(requested: list[Run], records: Collection[Run]) -> None:
+    """`compare` and `predict` go by the data last trained on. A command that only skips counts too."""
+    latest = max(records, key=lambda record: record.started)
+    done = [record for record in requested if record.done]
+    if done and latest.data not in {record.data for record in requested}:
+        done[-1].started = max(time.time(), latest.started + 1e-3)  # another machine's clock may be ahead
+        done[-1].write()
+
+
+def _announcement(runs: int, stacks: Sequence[PendingStack], device: str, path: Path) -> str:
+    kind = "compiled stack" if any(stack.compiled for stack in stacks) else "stack"
+    resumed = sum(stack.state.exists() for stack in stacks)
+    line = f"Training {counted(runs, 'run')} as {counted(len(stacks), kind)} on {device}, into {path}"
     return f"{line} (resuming {resumed})" if resumed else line

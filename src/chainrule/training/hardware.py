@@ -50,9 +50,8 @@ class Allocation(Hardware):
 
 
 def find_hardware(config: Config) -> Hardware:
-    if config.cluster.name != "none":
-        import_extra("submitit", "slurm")
     if isinstance(config.cluster, Slurm):
+        import_extra("submitit", "slurm")
         return _allocation(config.cluster, config.trainer)
     return _this_machine(config.trainer)
 

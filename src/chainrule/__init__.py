@@ -10,9 +10,17 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from chainrule.config.schema import Config
+    from chainrule.grid import Grid, Sweep
     from chainrule.model import Model
 
-__all__ = ["UserError", "compose", "load", "train"]
+__all__ = ["UserError", "compose", "fit", "load", "train"]
+
+
+def fit(x: Any, y: Any, grid: "Grid | None" = None) -> "Sweep":
+    """Train in memory on an array, a tensor or a DataFrame. `grid` has dotted keys and the values to try."""
+    from chainrule.grid import fit
+
+    return fit(x, y, grid)
 
 
 def train(*overrides: str, data: Any = None) -> "DataFrame":

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, cast
 
-from hydra.errors import InstantiationException
-from hydra.utils import instantiate
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
@@ -34,6 +32,9 @@ def configured_callbacks(config: Config) -> list[Callback]:
     import_named_classes(config)
     callbacks = []
     for name, entry in config.callbacks.items():
+        from hydra.errors import InstantiationException
+        from hydra.utils import instantiate
+
         if issubclass(find_class(entry["_target_"], Callback), EarlyStopping | ModelCheckpoint):
             raise UserError(
                 f"callbacks.{name} would judge a whole stack by its mean. Set trainer.patience and "

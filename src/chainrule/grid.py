@@ -1,0 +1,134 @@
+"""`chainrule.fit`: a grid of runs on data in memory, with no Hydra and no files."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pandas import DataFrame
+
+from chainrule import interrupts
+from chainrule.config.defaults import configure
+from chainrule.config.schema import REPEATS, Config
+from chainrule.data import Dataset, examples_in_memory, is_table, prepare_dataset
+from chainrule.errors import UserError
+from chainrule.model import Model
+from chainrule.progress import Progress, progress
+from chainrule.report.leaderboard import Leaderboard, finished
+from chainrule.runs.checkpoint import Checkpoint
+from chainrule.runs.identity import decisive_keys, digest, label
+from chainrule.runs.results import result_rows
+from chainrule.runs.run import Run
+from chainrule.training.fit import train_stack
+from chainrule.training.hardware import find_hardware
+from chainrule.training.plan import Planner
+
+Grid = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Sequence[Any]]]
+
+MAX_RUNS = 200_000
+# These are about files and processes, which `fit` has none of.
+_FOR_TRAIN = ("data", "data.path", "data.target", "data.val_path", "data.test_path", "cluster", "search")
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    """The runs of `fit`, in the order of the grid."""
+
+    runs: list[Run]
+    checkpoints: dict[str, Checkpoint]  # of those that finished, by identity
+
+    def __repr__(self) -> str:
+        return f"Sweep({len(self.checkpoints)} of {len(self.runs)} runs finished)"
+
+    @cached_property
+    def results(self) -> DataFrame:
+        """The results table: a row for each run."""
+        return DataFrame(result_rows(self.runs))
+
+    @cached_property
+    def best(self) -> Model:
+        """The config that ranks first: the mean of its folds if it has folds, else its best seed."""
+        winners = Leaderboard(self.runs).winner() if finished(self.runs) else self.runs[:1]
+        return self._model(winners)
+
+    def model(self, *rows: int) -> Model:
+        """The run in this row of `results`, or the mean of several."""
+        return self._model([self.runs[row] for row in rows])
+
+    def _model(self, runs: Sequence[Run]) -> Model:
+        for run in runs:
+            if run.identity not in self.checkpoints:
+                raise UserError(f"The run {run.folder} {run.status}: {run.note}.")
+        return Model([self.checkpoints[run.identity] for run in runs])
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return [_plain(each) for each in value] if isinstance(value, list | tuple | range) else value
+
+
+def _points(grid: Grid) -> Iterator[dict[str, Any]]:
+    """As scikit-learn's ParameterGrid: the product of each dict's values, for one dict or for several."""
+    for axes in [grid] if isinstance(grid, Mapping) else grid:
+        if not isinstance(axes, Mapping):
+            raise UserError('A grid is a dict of keys and their values, as in {"optim.lr": [0.01, 0.1]}.')
+        for key, values in axes.items():
+            if key in _FOR_TRAIN:
+                raise UserError(
+                    f"fit trains x and y in this process, and takes no {key}. Use chainrule.train."
+                )
+            if isinstance(values, str) or not isinstance(values, Sequence | np.ndarray) or not len(values):
+                raise UserError(
+                    f"The grid needs a list of values for {key}, as in {{{key!r}: [{values!r}]}}."
+                )
+        if (runs := math.prod(map(len, axes.values()))) > MAX_RUNS:
+            raise UserError(f"This grid has {runs:,} runs, and the limit is {MAX_RUNS:,}. Try fewer values.")
+        yield from (dict(zip(axes, point, strict=True)) for point in product(*map(_plain, axes.values())))
+
+
+def _run(point: dict[str, Any], source: str) -> Run:
+    config = configure({"data": source, **point})
+    keys = decisive_keys(config)
+    identity, setting = digest(keys), digest({key: keys[key] for key in keys.keys() - REPEATS})
+    groups = {key: value for key, value in point.items() if key in ("model", "optim", "trainer")}
+    name = Path(f"{label(point, ())}-{identity[:6]}")
+    return Run(name, identity, setting, "memory", config.model_dump(), groups, list(point))
+
+
+def fit(x: Any, y: Any, grid: Grid | None = None) -> Sweep:
+    points = _points(grid or {})
+    runs = list(
+        {
+            run.identity: run for run in (_run(p, "table" if is_table(x) else "arrays") for p in points)
+        }.values()
+    )
+    datasets: dict[str, Dataset] = {}
+
+    def dataset_of(config: Config) -> Dataset:
+        if (key := config.data.model_dump_json()) not in datasets:
+            datasets[key] = prepare_dataset(examples_in_memory(x, y, config.data), config.data)
+        return datasets[key]
+
+    hardware = find_hardware(runs[0].config)
+    if len(hardware.devices) > 1:
+        raise UserError("fit trains on one device. For several, use chainrule.train(..., data=(x, y)).")
+    planner, checkpoints = Planner(runs, dataset_of, hardware), {}
+    try:
+        with interrupts.deferred(), progress(len(runs), lines=False) as report:
+            for number, (stack, pays) in enumerate(planner.stacks(runs)):
+                kept = train_stack(
+                    stack,
+                    [dataset_of(run.config) for run in stack],
+                    compile=planner.compiles(stack, pays),
+                    devices=hardware.devices,
+                    report=partial(lambda *stack: report(*stack[:2], Progress(stack[2])), number, len(stack)),
+                )
+                checkpoints |= {run.identity: each for run, each in zip(stack, kept, strict=True) if each}
+    except interrupts.Interrupted:
+        raise KeyboardInterrupt from None
+    return Sweep(runs, checkpoints)

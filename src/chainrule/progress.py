@@ -1,0 +1,56 @@
+"""One progress display for many stacks: a bar in a terminal, plain lines elsewhere."""
+
+import sys
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
+
+from chainrule.phrases import counted
+
+LINE_SECONDS = 15
+
+
+class Progress(NamedTuple):
+    """How far one stack has come."""
+
+    share: float
+    epoch: int = 0
+    metric: str = ""
+    best: float = 0.0  # of any of its runs in any epoch
+    maximize: bool = True
+
+
+@contextmanager
+def progress(runs: int, lines: bool = True) -> Iterator[Callable[[Hashable, int, Progress], None]]:
+    """Yields a function that takes a stack's name, its number of runs and its progress."""
+    done: dict[Hashable, float] = {}  # a run that is half trained counts as a half
+    best: dict[str, float] = {}
+    started = printed = time.monotonic()
+    bar = None
+    if sys.stdout.isatty():
+        from rich import progress as rich
+
+        clocks = rich.TimeElapsedColumn(), "spent,", rich.TimeRemainingColumn(), "left"
+        share = rich.BarColumn(20), "{task.percentage:3.0f}%"
+        status = rich.TextColumn("{task.description}", markup=False)
+        bar = rich.Progress(
+            counted(runs, "run"), *share, *clocks, status, transient=True, refresh_per_second=4
+        )
+        task = bar.add_task("", total=runs)
+
+    def report(stack: Hashable, size: int, now: Progress) -> None:
+        nonlocal printed
+        done[stack], status = now.share * size, ""
+        if now.metric:
+            best[now.metric] = (max if now.maximize else min)(now.best, best.get(now.metric, now.best))
+            status = f"epoch {now.epoch}, best {now.metric} {best[now.metric]:.4g}"
+        if bar:
+            bar.update(task, completed=sum(done.values()), description=status or None)
+        elif lines and time.monotonic() - printed >= LINE_SECONDS:
+            printed = time.monotonic()
+            line = f"{sum(done.values()) / runs:4.0%} after {printed - started:.0f} s"
+            print(f"{line}: {status}" if status else line, flush=True)
+
+    with bar or nullcontext():
+        yield report

@@ -1,0 +1,76 @@
+"""`chainrule.fit`, against the command on the same rows."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import torch
+from sklearn.datasets import load_digits, load_iris
+
+import chainrule
+
+X, Y = load_digits(return_X_y=True)
+ONE_EPOCH = {"trainer.max_epochs": [1]}
+
+
+def test_it_gives_the_commands_results_and_leaves_no_trace(train, tmp_path, monkeypatch, capfd):
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    generator = torch.get_rng_state()
+    grid = {"seed": range(2), "optim.lr": np.array([0.01, 0.1]), "model.hidden": [(8,), [16, 8]], **ONE_EPOCH}
+    sweep = chainrule.fit(X, Y, grid)
+    assert not list((tmp_path / "empty").iterdir()) and capfd.readouterr() == ("", "")
+    assert torch.equal(generator, torch.get_rng_state())
+
+    np.savez("digits.npz", x=X, y=Y)
+    keys = ["seed=0,1", "optim.lr=0.01,0.1", "model.hidden=[8],[16,8]", "trainer.max_epochs=1"]
+    results = train("data=arrays", "data.path=digits.npz", *keys, "logging.figures=false")
+    columns = [column for column in sweep.results if column != "run"]
+    pd.testing.assert_frame_equal(sweep.results[columns], results[columns])
+    row = int(results["val/acc"].idxmax())
+    stored = chainrule.load(tmp_path / "outputs" / "sweep" / results.run[row])
+    np.testing.assert_array_equal(sweep.model(row).predict_proba(X), stored.predict_proba(X))
+    assert (pickle.loads(pickle.dumps(sweep.best)).predict(X) == Y).mean() > 0.8
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_frame_gets_the_defaults_of_a_table(frame):
+    iris = load_iris()
+    x = frame({**dict(zip("abcd", iris.data.T, strict=True)), "bed": ["north", "south"] * 75})
+    labels = iris.target_names[iris.target]
+    sweep = chainrule.fit(x, labels, [{"trainer.max_epochs": [20]}, {"model": ["linear"], **ONE_EPOCH}])
+    assert [run.config.optim.name for run in sweep.runs] == ["adamw"] * 2
+    assert (sweep.best.predict(x) == labels).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ({"optim.lr": 0.1}, "needs a list of values for optim.lr"),
+        ({"model": "cnn"}, "needs a list"),
+        ({"optim.lrr": [1]}, "Did you mean optim.lr"),
+        ({"model": ["cnnn"]}, "Did you mean cnn"),
+        ({"search": ["optuna"]}, "Use chainrule.train"),
+        ({"seed": range(10**9)}, "the limit is 200,000"),
+    ],
+)
+def test_mistakes(grid, message):
+    with pytest.raises(chainrule.UserError, match=message):
+        chainrule.fit(X, Y, grid)
+
+
+def test_with_no_finished_run_there_is_no_best():
+    sweep = chainrule.fit(X, Y, {"optim.lr": [1e30], **ONE_EPOCH})
+    with pytest.raises(chainrule.UserError, match="diverged"):
+        sweep.best  # noqa: B018
+
+
+def test_it_needs_no_hydra():
+    program = (
+        "import sys, chainrule; chainrule.fit([[0], [1]] * 9, [0, 1] * 9); sys.exit('hydra' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)

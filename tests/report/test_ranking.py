@@ -3,6 +3,7 @@ import math
 import pytest
 
 from chainrule.errors import UserError
+from chainrule.report.leaderboard import Leaderboard
 from chainrule.report.ranking import best_runs, left_out_note
 
 
@@ -47,6 +48,13 @@ def test_only_runs_on_the_data_last_trained_on_are_ranked(store, folder):
     latest = store({"seed": 0}, acc=0.5, data="new")
     assert best_runs(folder, 5) == [latest]
     assert left_out_note(folder).startswith("1 run is left out")
+
+
+@pytest.mark.parametrize(("repeat", "served"), [("seed", [1]), ("data.fold", [1, 2, 0])])
+def test_the_config_with_the_best_mean_wins_and_not_the_luckiest_run(store, repeat, served):
+    lucky = [store({"optim.lr": 0.1, repeat: n}, acc=acc) for n, acc in enumerate([0.99, 0.5, 0.5])]
+    steady = [store({"optim.lr": 0.2, repeat: n}, acc=acc) for n, acc in enumerate([0.8, 0.9, 0.85])]
+    assert Leaderboard(lucky + steady).winner() == [steady[n] for n in served]
 
 
 def test_a_folder_with_nothing_to_rank_is_refused(store, folder):

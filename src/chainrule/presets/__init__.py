@@ -17,7 +17,7 @@ from chainrule.errors import UserError
 from chainrule.model import Model
 from chainrule.report import SUMMARY, evenly_spaced
 from chainrule.report.columns import as_label, short_names, value_of, varying_keys
-from chainrule.report.figures import save_figures
+from chainrule.report.figures import literal, save_figures
 from chainrule.report.leaderboard import Order, finished, group_repeats
 from chainrule.report.run_figures import decision_regions
 from chainrule.report.summary import DatasetOf
@@ -103,7 +103,7 @@ class Lesson:
         x, y, labels = dataset.train.x[shown], dataset.train.y[shown], model.targets.labels[0]
         axes = self.plot(title)
         dots = decision_regions(axes, lambda points: decide(model, points), x, y, len(labels))
-        axes.legend(dots, labels, loc="upper right", fontsize=9, handletextpad=0.1)
+        axes.legend(dots, map(literal, labels), loc="upper right", fontsize=9, handletextpad=0.1)
 
     def arranged(self) -> Figure:
         panels = self._figure.axes

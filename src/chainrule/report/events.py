@@ -67,9 +67,9 @@ class Events:
         self._pending = bytearray()
         self._add(Event(file_version="brain.Event:2"))
 
-    def _add(self, event: Event) -> None:
+    def _add(self, event: Event, summary: bytes = b"") -> None:
         event.wall_time = time.time()
-        data = event.SerializeToString()
+        data = event.SerializeToString() + summary
         self._pending += _header(len(data)) + data + struct.pack("<I", _masked(google_crc32c.value(data)))
 
     def append(self, records: bytes) -> None:
@@ -84,8 +84,13 @@ class Events:
 
     def series(self, series: Mapping[str, Any]) -> None:
         """Arrays of equal length, whose first values are step 1."""
-        for step, values in enumerate(np.column_stack(list(series.values())).tolist(), 1):
-            self.scalars(step, dict(zip(series, values, strict=True)))
+        template, places = _scalars(tuple(series))
+        with np.errstate(over="ignore"):
+            values = np.column_stack(list(series.values())).astype("<f4")
+        rows = np.tile(template, (len(values), 1))
+        rows[:, places] = values.view(np.uint8)
+        for step, summary in enumerate(_as_bytes(rows), 1):
+            self._add(Event(step=step), summary)
 
     def image(self, step: int, tag: str, pixels: np.ndarray) -> None:
         """`pixels` is (height, width, channels) uint8."""
@@ -144,7 +149,7 @@ def rewind_events(folder: Path, sizes: Mapping[str, int]) -> None:
                 file.truncate(sizes[path.name])
 
 
-# While a stack trains, an event is serialised once, and each run's numbers are copied into its bytes.
+# Where many events are alike, one is serialised, and the numbers of each are copied into its bytes.
 
 
 def _template(summary: Callable[[float], Summary], dtype: str) -> Template:

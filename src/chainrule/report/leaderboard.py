@@ -147,6 +147,11 @@ class Leaderboard:
         self.configs = group_repeats(runs)
         self.configs.sort(key=lambda config: (not config.finished, self.order.key(config.means)))
 
+    def winner(self) -> list[Run]:
+        """What is served of the config that ranks first: all its folds, else its best seed. Best first."""
+        runs = self.order.sorted(self.configs[0].finished)
+        return runs if len({run.value("data.fold") for run in runs}) > 1 else runs[:1]
+
     @cached_property
     def keys(self) -> list[str]:
         return varying_keys(self.runs)

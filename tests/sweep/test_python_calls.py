@@ -50,6 +50,7 @@ quick = ("trainer.max_epochs=1", "logging.figures=false")
 calls = {
     "compose": lambda: chainrule.compose("seed=0,1", "name=${hydra:job.name}"),
     "train": lambda: chainrule.train(*quick, "model=custom", "model.layers=[{_target_:mine.Mine}]", "name=s"),
+    "fit": lambda: chainrule.fit(numpy.eye(40), numpy.arange(40) % 2, {"trainer.max_epochs": [1]}),
     "load": lambda: chainrule.load("outputs/s").predict(numpy.zeros((1, 64))),
 }
 for name, call in calls.items():

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -117,7 +117,7 @@ def fit(x: Any, y: Any, grid: Grid | None = None) -> Sweep:
     hardware = find_hardware(runs[0].config)
     if len(hardware.devices) > 1:
         raise UserError("fit trains on one device. For several, use chainrule.train(..., data=(x, y)).")
-    planner, checkpoints = Planner(runs, dataset_of, hardware), {}
+    planner, checkpoints = Planner(runs, dataset_of, hardware), dict[str, Checkpoint]()
     try:
         with interrupts.deferred(), progress(len(runs), lines=False) as report:
             for number, (stack, pays) in enumerate(planner.stacks(runs)):
@@ -126,7 +126,7 @@ def fit(x: Any, y: Any, grid: Grid | None = None) -> Sweep:
                     [dataset_of(run.config) for run in stack],
                     compile=planner.compiles(stack, pays),
                     devices=hardware.devices,
-                    report=partial(lambda *stack: report(*stack[:2], Progress(stack[2])), number, len(stack)),
+                    report=lambda share: report(number, len(stack), Progress(share)),  # noqa: B023
                 )
                 checkpoints |= {run.identity: each for run, each in zip(stack, kept, strict=True) if each}
     except interrupts.Interrupted:

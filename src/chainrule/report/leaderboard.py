@@ -160,11 +160,6 @@ class Leaderboard:
     def tests(self) -> dict[int, PairedTest]:
         return self.against(1)
 
-    def winner(self) -> list[Run]:
-        """What is served: of the config that ranks first, the best run of each fold."""
-        ranked = self.order.sorted(self.configs[0].finished)
-        return list({run.value("data.fold"): run for run in reversed(ranked)}.values())
-
     def against(self, rank: int) -> dict[int, PairedTest]:
         """By rank, from 1: the configs below this one that share two repeats or more with it."""
         upper, *others = (config.by_repeat(self.metric) for config in self.configs[rank - 1 :])

@@ -5,8 +5,8 @@ import pytest
 from sklearn.preprocessing import StandardScaler
 
 from chainrule import UserError
+from chainrule.data import arrays as source
 from chainrule.data import data_label, fingerprint
-from chainrule.data.sources import arrays as source
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(5, 3, (60, 4)), np.arange(60) % 3
@@ -105,7 +105,7 @@ def test_a_truncated_archive_is_named(load, tmp_path):
 
 def test_arrays_that_cannot_fit_are_refused_unread(arrays, monkeypatch):
     monkeypatch.setattr("chainrule.memory.host_memory", lambda: 1000)
-    monkeypatch.delattr("chainrule.data.npz.StoredArray.read")
+    monkeypatch.delattr("chainrule.data.arrays.StoredArray.read")
     with pytest.raises(UserError, match="would need"):
         arrays(x=X, y=Y)
 

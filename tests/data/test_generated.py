@@ -5,8 +5,8 @@ import pytest
 
 from chainrule import UserError
 from chainrule.data import fingerprint, load_dataset
-from chainrule.data.generated.roads import HEIGHT, STEERING, WIDTH, Roads, hill
-from chainrule.data.sources import source_of
+from chainrule.data.generated import HEIGHT, STEERING, WIDTH, Roads, hill
+from chainrule.data.loading import source_of
 
 DRAWN = ["bumps", "moons", "regions", "roads", "temporal_xor"]
 

@@ -4,7 +4,7 @@ from PIL import Image
 
 from chainrule import UserError
 from chainrule.data import fingerprint, write_split
-from chainrule.data.pictures import decode
+from chainrule.data.images import decode
 
 COLOURS = {"blue": (0, 0, 255), "green": (0, 255, 0), "red": (255, 0, 0)}
 

@@ -13,8 +13,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 from chainrule import UserError
-from chainrule.data import fingerprint
-from chainrule.data.sources import cifar, idx
+from chainrule.data import fingerprint, named
 
 
 def write_idx_set(folder, packed):
@@ -26,7 +25,7 @@ def write_idx_set(folder, packed):
         np.arange(9) % 3,
     ]
     folder.mkdir()
-    for name, array in zip(idx.NAMES, arrays, strict=True):
+    for name, array in zip(named.IDX_NAMES, arrays, strict=True):
         content = (
             struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.astype("u1").tobytes()
         )
@@ -41,11 +40,11 @@ def mirror(tmp_path, monkeypatch):
     """A server on this machine that stands in for MNIST's, and an empty cache."""
     folder = tmp_path / "served"
     write_idx_set(folder, packed=True)
-    sums = [hashlib.md5((folder / f"{name}.gz").read_bytes()).hexdigest() for name in idx.NAMES]
+    sums = [hashlib.md5((folder / f"{name}.gz").read_bytes()).hexdigest() for name in named.IDX_NAMES]
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        monkeypatch.setitem(idx.RELEASES, "mnist", (f"http://127.0.0.1:{server.server_port}", sums))
+        monkeypatch.setitem(named.RELEASES, "mnist", (f"http://127.0.0.1:{server.server_port}", sums))
         monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield folder
@@ -102,17 +101,17 @@ def test_a_download_happens_once_and_matches_the_unpacked_files(data_config, mir
     write_idx_set(tmp_path / "own", packed=False)
     own = data_config("mnist", root=tmp_path / "own")
     assert fingerprint(own) == downloaded
-    path = tmp_path / "own" / idx.NAMES[0]
+    path = tmp_path / "own" / named.IDX_NAMES[0]
     path.write_bytes(path.read_bytes()[:-2] + b"ab")
     assert fingerprint(own) != downloaded
 
 
 def test_a_bad_download_is_refused_and_not_cached(load, mirror, tmp_path):
-    (mirror / f"{idx.NAMES[0]}.gz").write_bytes(b"something else")
+    (mirror / f"{named.IDX_NAMES[0]}.gz").write_bytes(b"something else")
     with pytest.raises(UserError, match="checksum is wrong"):
         load("mnist")
     assert not list((tmp_path / "cache").rglob("*.gz"))
-    (mirror / f"{idx.NAMES[0]}.gz").unlink()
+    (mirror / f"{named.IDX_NAMES[0]}.gz").unlink()
     with pytest.raises(UserError, match=r"Could not download .* data\.root"):
         load("mnist")
 
@@ -129,7 +128,7 @@ def test_the_real_sets(load, shared_data, name, folder):
 def test_cifar_batches_packed_or_not(load, tmp_path, assert_same):
     rng, folder = np.random.default_rng(0), tmp_path / "cifar-10-batches-bin"
     folder.mkdir()
-    for name in cifar.BATCHES:
+    for name in named.BATCHES:
         records = np.column_stack([np.arange(10), rng.integers(0, 256, (10, 3072))]).astype(np.uint8)
         (folder / name).write_bytes(records.tobytes())
     dataset = load("cifar10", root=tmp_path)
@@ -141,7 +140,7 @@ def test_cifar_batches_packed_or_not(load, tmp_path, assert_same):
         [features.mean((0, 1, 2)), features.std((0, 1, 2))], [[0] * 3, [1] * 3], atol=1e-9
     )
 
-    with tarfile.open(tmp_path / cifar.ARCHIVE, "w:gz") as archive:
+    with tarfile.open(tmp_path / named.ARCHIVE, "w:gz") as archive:
         archive.add(folder, folder.name)
     assert_same(load("cifar10", root=tmp_path), dataset)
     (folder / "test_batch.bin").write_bytes(records.tobytes()[:-1])

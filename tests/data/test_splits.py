@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from chainrule import UserError
 from chainrule.data import write_split
-from chainrule.data.splits import split_rows
+from chainrule.data.dataset import split_rows
 
 STRATA = np.repeat([0, 1, 2], [600, 300, 100])
 

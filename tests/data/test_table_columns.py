@@ -83,7 +83,7 @@ def test_keys_overrule_what_a_column_is_taken_for(table, customers):
 @pytest.mark.parametrize("batch", [7, 1000])
 @pytest.mark.parametrize("cell", ["#DIV/0!", "12 kg", "kg", "5%", "1.2.3"])
 def test_a_stray_cell_is_named_with_its_row(table, customers, assert_same, monkeypatch, cell, batch):
-    monkeypatch.setattr("chainrule.data.tables.delimited.batch_rows", lambda width: batch)
+    monkeypatch.setattr("chainrule.data.tables.formats.batch_rows", lambda width: batch)
     faulty = customers.astype({"amount": object})
     faulty.loc[41, "amount"] = cell
     with pytest.raises(UserError, match=rf"Column amount .* has '{cell}' in row 43"):
@@ -107,7 +107,7 @@ def test_amounts_do_not_slip_into_categories(table, customers, name, spell, mess
 
 
 def test_codes_keep_their_zeros_even_if_those_come_late(table, customers, monkeypatch):
-    monkeypatch.setattr("chainrule.data.tables.delimited.batch_rows", lambda width: 7)
+    monkeypatch.setattr("chainrule.data.tables.formats.batch_rows", lambda width: 7)
     dataset = table(customers.sort_values("zip", ascending=False))
     assert columns(dataset)["zip"]["categories"] == ["02116", "10001", "94110"]
 
@@ -136,11 +136,10 @@ def test_a_dates_features_repeat_with_its_cycles(table):
     np.testing.assert_allclose(x[365:, 1:3], x[:-365, 1:3], atol=0.01)
 
 
-def test_large_tables_keep_the_precision_that_matters(table, customers, monkeypatch):
-    customers["latitude"] = 40.7 + customers.visits * 1e-9
+def test_a_narrow_spread_keeps_its_precision(table, customers):
     exact = table(customers)
-    monkeypatch.setattr("chainrule.data.tables.columns._LARGE_TABLE_CELLS", 0)
-    np.testing.assert_allclose(table(customers.assign(z=0)).train.x, exact.train.x, atol=1e-5)
+    narrow = table(customers.assign(visits=40.7 + customers.visits * 1e-9))
+    np.testing.assert_allclose(narrow.train.x, exact.train.x, atol=1e-5)
 
 
 @pytest.mark.parametrize(

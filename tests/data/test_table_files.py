@@ -93,7 +93,7 @@ def test_every_format_gives_the_same_data(load, table, customers, assert_same, t
 @pytest.mark.parametrize("spelling", ["tabs", "empty rows", "line break in a cell", "German", "day first"])
 def test_batches_leave_no_seams(table, customers, assert_same, monkeypatch, spelling):
     whole = table(customers)
-    monkeypatch.setattr("chainrule.data.tables.delimited.batch_rows", lambda width: 7)
+    monkeypatch.setattr("chainrule.data.tables.formats.batch_rows", lambda width: 7)
     assert_same(table(SPELLINGS[spelling](customers)), whole)
 
 

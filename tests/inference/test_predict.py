@@ -151,7 +151,7 @@ def test_runs_without_probabilities_vote(on_people, people, predict):
 
 
 def test_memory_does_not_grow_with_the_input(on_people, people, tmp_path, monkeypatch):
-    monkeypatch.setattr("chainrule.data.tables.delimited.batch_rows", lambda width: 1000)
+    monkeypatch.setattr("chainrule.data.tables.formats.batch_rows", lambda width: 1000)
     folder, peaks = on_people().folder, []
     for copies in (10, 10, 100):
         pd.concat([people] * copies).to_csv(tmp_path / "new.csv")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from chainrule.data.generated.roads import STEERING, Cars, Roads
+from chainrule.data.generated import STEERING, Cars, Roads
 from chainrule.presets.published import HALF_CAR, ROAD_METRES, drive
 
 

@@ -1,12 +1,16 @@
 """From a `data` config, or from rows in memory, to arrays that are ready to train on. No torch here."""
 
-from chainrule.data.dataset import Dataset, Split
-from chainrule.data.examples import Examples
+from chainrule.data.dataset import Dataset, Examples, Split, write_split
 from chainrule.data.in_memory import examples_in_memory, is_table, store_in_memory
-from chainrule.data.inherited import dataset_for
-from chainrule.data.loading import data_label, fingerprint, load_dataset, prepare_dataset
+from chainrule.data.loading import (
+    data_label,
+    dataset_for,
+    fingerprint,
+    load_dataset,
+    prepare_dataset,
+    release_datasets,
+)
 from chainrule.data.preprocessor import Preprocessor, Scaled
-from chainrule.data.splits import write_split
 from chainrule.data.targets import Targets
 
 __all__ = [
@@ -23,6 +27,7 @@ __all__ = [
     "is_table",
     "load_dataset",
     "prepare_dataset",
+    "release_datasets",
     "store_in_memory",
     "write_split",
 ]

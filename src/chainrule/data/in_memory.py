@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from chainrule.config.data import DataConfig, Table
-from chainrule.data.examples import Examples
-from chainrule.data.npz import require_numbers
-from chainrule.data.sources import arrays
+from chainrule.data import arrays
+from chainrule.data.dataset import Examples
 from chainrule.errors import UserError
 from chainrule.runs.files import write_whole
 
@@ -28,11 +27,11 @@ def examples_in_memory(x: Any, y: Any, config: DataConfig) -> Examples:
     """As a file of these rows would be read. `config` is a `Table` for a DataFrame, else `Arrays`."""
     if not isinstance(config, Table):
         return arrays.examples_of({"train": _arrays(x, y)}, config.task)
-    from chainrule.data.sources import table
-    from chainrule.data.tables.formats import grid_of
+    from chainrule.data import tables
+    from chainrule.data.tables.formats import frame_table
 
     frame, targets = _frame(x, y)
-    return table.examples_of(grid_of(frame), targets, config, {"train": Path("the input")})
+    return tables.examples_of({"train": frame_table(frame)}, targets, config)
 
 
 def store_in_memory(data: Any, folder: Path) -> list[str]:
@@ -72,8 +71,7 @@ def _arrays(x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     x, y = _array(x, "x"), _array(y, "y")
     if not x.ndim or not x.size or x.shape[:1] != y.shape[:1]:
         raise UserError(f"x has shape {x.shape} and y has {y.shape}. Both need the same rows, first.")
-    labels = y.astype(str) if y.dtype.kind in "SUT" else require_numbers(y, "y")
-    return require_numbers(x, "x"), labels.reshape(len(y), -1)
+    return arrays.require_numbers(x, "x"), arrays.as_labels(y, "y")
 
 
 def _array(values: Any, name: str) -> np.ndarray:
@@ -96,13 +94,18 @@ def _frame(x: Any, y: Any) -> tuple["DataFrame", list[str]]:
 
     from chainrule.data.tables.formats import columns_of
 
-    columns, targets = columns_of(x), []
+    columns: dict[str, pl.Series] = {}
+    for column in columns_of(x):
+        if columns.setdefault(column.name, column) is not column:
+            raise UserError(f"Two columns of the input are called {column.name}. Rename one.")
+    targets = []
     if y is not None:
         if not is_table(y):
             name = "y" if getattr(y, "name", None) in (None, "") else y.name
             y = without_tensors(y)
             y = {name: y} if np.ndim(y) == 1 else {f"y{i}": each for i, each in enumerate(np.transpose(y))}
-        for name, column in columns_of(y).items():
+        for column in columns_of(y):
+            name = column.name
             if len(column) != len(x):
                 raise UserError(
                     f"x has {len(x):,} rows and y has {len(column):,}. Give a target for each row."

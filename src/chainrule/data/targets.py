@@ -1,10 +1,9 @@
 """What the outputs stand for, and which task that makes."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from chainrule.data.features import moments
 from chainrule.errors import UserError
 from chainrule.phrases import counted, listed
 from chainrule.problem import Task
@@ -27,19 +26,14 @@ class Targets:
     def outputs(self) -> int:
         return len(self.labels[0] if self.task == "classification" else self.names)
 
-    def fitted(self, y: np.ndarray, rows: np.ndarray) -> "Targets":
-        if self.task != "regression" or self.scale:  # a stored run's targets keep their scale
-            return self
-        mean, scale = moments(y, rows)
-        return replace(self, mean=mean.tolist(), scale=scale.tolist())
-
-    def prepare(self, y: np.ndarray) -> np.ndarray:
+    def from_own_units(self, y: np.ndarray) -> np.ndarray:
+        """As the network learns them."""
         if self.task == "regression":
             y = (y - np.array(self.mean)) / np.array(self.scale)
         return np.ascontiguousarray(y, np.int64 if self.task == "classification" else np.float32)
 
     def to_own_units(self, outputs: np.ndarray) -> np.ndarray:
-        """Undoes `prepare` for amounts. Classes and labels stay as they are."""
+        """Undoes `from_own_units` for amounts. Classes and labels stay as they are."""
         return outputs * np.array(self.scale) + np.array(self.mean) if self.task == "regression" else outputs
 
     def describe(self, y: np.ndarray) -> str:

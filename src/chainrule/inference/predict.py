@@ -10,7 +10,7 @@ from typing import BinaryIO
 import polars as pl
 import yaml
 
-from chainrule.data.locations import existing
+from chainrule.data.files import existing
 from chainrule.data.new_rows import Kept
 from chainrule.data.targets import Targets
 from chainrule.errors import UserError

@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from chainrule.build import build_network
-from chainrule.data.generated.roads import STEERING, Roads
-from chainrule.data.generated.temporal_xor import PERIOD
+from chainrule.data.generated import PERIOD, STEERING, Roads
 from chainrule.model import Model
 from chainrule.presets import Lesson, Table, curve, decide, model_of, scores
 

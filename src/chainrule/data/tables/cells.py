@@ -4,21 +4,29 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
 from chainrule.config.data import TableFormat
-from chainrule.data.tables.dates import parse_dates
-from chainrule.data.tables.grid import Batch, Grid
-from chainrule.data.tables.numbers import parse_numbers, plain_numbers
-from chainrule.data.tables.text import parse_booleans
+from chainrule.data.tables.delimited import SAMPLE_CELLS
+from chainrule.data.tables.formats import HEAD_ROWS, Batch, RawTable
+from chainrule.data.tables.parsing import (
+    SYMBOL,
+    by_distinct,
+    parse_booleans,
+    parse_dates,
+    parse_numbers,
+    plain_numbers,
+)
 from chainrule.errors import UserError
 
 Kind = Literal["number", "boolean", "date", "category"]
+Values = Any  # of one column: a category's text as a Series, else an array of floats with NaN for no value
 
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "?"}
 # These may be categories, but among numbers and dates they can only mean that there is none.
 _NO_AMOUNT = ["none", "-", "--", "–", "—", "."]
-_SAMPLE_CELLS = 50_000
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass
@@ -52,15 +60,15 @@ class Convention:
 
 
 class CellReader:
-    def __init__(self, grid: Grid, form: TableFormat, habits: Mapping[str, Any] | None = None) -> None:
-        """`habits` are those of the training file. They decide what a file of its kind leaves open."""
-        self._grid = grid
-        self._in_percent: dict[str, bool] = dict((habits or {}).get("in_percent", {}))
+    def __init__(self, table: RawTable, form: TableFormat, dialect: Mapping[str, Any] | None = None) -> None:
+        """`dialect` is that of the training file. It decides what a file of its kind leaves open."""
+        self._table = table
+        self._in_percent: dict[str, bool] = dict((dialect or {}).get("in_percent", {}))
         self._remarks: dict[str, str] = {}
-        habits = habits if habits and grid.separator in (None, habits["separator"]) else {}
-        self.decimal = Convention("decimal", ("point", "comma"), parse_numbers, habits.get("decimal"))
+        dialect = dialect if dialect and table.separator in (None, dialect["separator"]) else {}
+        self.decimal = Convention("decimal", ("point", "comma"), parse_numbers, dialect.get("decimal"))
         self.date_order = Convention(
-            "date_order", ("day_first", "month_first"), parse_dates, habits.get("date_order")
+            "date_order", ("day_first", "month_first"), parse_dates, dialect.get("date_order")
         )
         self._open = []
         for convention in (self.decimal, self.date_order):
@@ -74,87 +82,150 @@ class CellReader:
         self._missing = sorted((_MISSING | added) - removed)
         self._no_amount = sorted(set(_NO_AMOUNT) - removed)
         self._missing_numbers = (
-            pl.Series(sorted(added), dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+            pl.Series(sorted(added), dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().to_numpy()
         )
 
     @property
-    def habits(self) -> dict[str, Any]:
+    def dialect(self) -> dict[str, Any]:
         choices = {convention.key: convention.chosen for convention in (self.decimal, self.date_order)}
-        return {"separator": self._grid.separator, **choices, "in_percent": dict(self._in_percent)}
+        return {"separator": self._table.separator, **choices, "in_percent": dict(self._in_percent)}
 
     @property
     def notes(self) -> list[str]:
         return list(self._remarks.values())
 
     def survey(self, batch: Batch) -> None:
-        """Learn the file's conventions from its first batch, in which one column may settle another."""
-        rows = max(10, _SAMPLE_CELLS // len(batch.columns))
-        columns = [column.head(rows) for column in batch.columns if column.dtype == pl.String]
-        while self._open and columns:
-            self._open.pop().learn(pl.concat(columns).str.strip_chars().unique())
+        """Learn the file's conventions from its first rows, in which one column may settle another."""
+        if not self._open:
+            return
+        rows = max(10, SAMPLE_CELLS // len(batch.columns))
+        if columns := [column.head(rows) for column in batch.columns if column.dtype == pl.String]:
+            cells = pl.concat(columns)
+            is_bare = cells.cast(pl.Float64, strict=False).is_not_null()
+            # All that bare numbers can show is a point that marks no thousands, and one of them shows it.
+            points = cells.filter(
+                is_bare & cells.str.contains(r"^[+-]?(0|\d{4,})\.|^[^.]*\.(\d?\d?|\d{4,})$")
+            )
+            sample = pl.concat([cells.filter(~is_bare).unique(), points.head(1)])
+            while self._open:
+                self._open.pop().learn(sample.str.strip_chars().str.replace(rf" ?{SYMBOL} ?", ""))
+
+    def float_columns(self, sample: Batch, places: Mapping[str, int]) -> dict[int, str]:
+        """Those of these columns whose text says no more than their floats, and their words for no value."""
+        self.survey(sample)
+        places = {name: place for name, place in places.items() if not self._in_percent.get(name)}
+        decimal = self.decimal.chosen
+        if not places or decimal == "comma" or (decimal is None and self._table.separator == ";"):
+            return {}
+        cells = (
+            pl.concat([sample.columns[place].head(HEAD_ROWS) for place in places.values()])
+            .str.strip_chars_start()
+            .fill_null("")
+        )
+        is_number, is_padded, is_long, widths = (
+            values.to_numpy().reshape(len(places), -1)
+            for values in (
+                cells.cast(pl.Float64, strict=False).is_not_null(),
+                cells.str.contains(r"^0\d"),
+                cells.str.contains(r"^\d\d+(\.0)?$"),
+                cells.str.len_bytes(),
+            )
+        )
+        # Whole numbers of one width may be codes, whose leading zeros show further down.
+        widest = (widths * is_number).max(axis=1, keepdims=True)
+        may_be_codes = is_padded.any(axis=1) | (~is_number | (is_long & (widths == widest))).all(axis=1)
+        floats = {}
+        for (name, place), numbers, is_text in zip(places.items(), is_number, may_be_codes, strict=True):
+            words = (
+                set()
+                if is_text or numbers.all()
+                else set(sample.columns[place].gather(np.flatnonzero(~numbers))) - {None, ""}
+            )
+            if (
+                not is_text
+                and len(words) <= 1
+                and all(word.strip().lower() in self._missing for word in words)
+            ):
+                floats[place] = min(words, default="")
+                if decimal:
+                    self.decimal.by_column[name] = decimal
+        return floats
 
     def text(self, cells: pl.Series, amounts: bool = False) -> pl.Series:
         """The cells without the spaces around them, and null for those that mean a missing value."""
-        text = as_text(cells).str.strip_chars()
-        missing = self._missing + self._no_amount * amounts
-        return text.set(text.str.to_lowercase().is_in(missing), None)
+        missing, cell = self._missing + self._no_amount * amounts, pl.first().str.strip_chars()
 
-    def read(self, kind: Kind, cells: pl.Series, rows: Sequence[int], way_out: str = "") -> pl.Series:
-        """Text for a category and floats for the rest. `cells` is named for its column."""
+        def tidied(text: pl.Series) -> pl.Series:
+            return (
+                text.to_frame()
+                .select(pl.when(~cell.str.to_lowercase().is_in(missing)).then(cell))
+                .to_series()
+            )
+
+        return by_distinct(cells, tidied) if cells.dtype == pl.Categorical else tidied(as_text(cells))
+
+    def read(self, kind: Kind, cells: pl.Series, rows: Sequence[int], way_out: str = "") -> Values:
+        """`cells` is named for its column."""
         if kind == "category":
             return self.text(cells)
-        values = self._plain_numbers(cells) if kind == "number" else None
+        parsed = self.bare_numbers(cells) if kind == "number" else None
         has_percent = False
-        if values is None:
+        if parsed is None:
             text = self.text(cells, amounts=True)
             if kind == "boolean":
-                values = parse_booleans(text)
+                parsed = parse_booleans(text)
             else:
-                values = self._settled(self.decimal if kind == "number" else self.date_order, text, rows)
-            if values.null_count() > text.null_count():
-                stray = values.is_null() & text.is_not_null()
+                parsed = self._settled(self.decimal if kind == "number" else self.date_order, text, rows)
+            if parsed.null_count() > text.null_count():
+                stray = parsed.is_null() & text.is_not_null()
                 raise UserError(
                     f"{self._place(text, stray, rows)}, which is not a {kind} like the rest"
                     f"{f' ({stray.sum():,} such cells)' if stray.sum() > 1 else ''}. "
                     f"Mend or empty it, or list it in data.missing.{way_out}"
                 )
             has_percent = kind == "number" and text.str.contains("[%％]").any()
+        values = parsed.to_numpy()
         if kind == "number" and len(self._missing_numbers):
-            values = values.set(values.is_in(self._missing_numbers.implode()), None)
-        if not (narrowed := values.cast(pl.Float32)).is_finite().all():
-            values = values.fill_nan(None)
-            if (infinite := narrowed.is_infinite()).any():
-                raise UserError(
-                    f"{self._place(cells, infinite, rows)}, which is infinite or too large. "
-                    "Mend or empty it, or list it in data.missing."
-                )
-        if kind == "number" and values.null_count() < len(values):
+            values = np.where(np.isin(values, self._missing_numbers), np.nan, values)
+        if (infinite := np.abs(values) > _LARGEST).any():
+            raise UserError(
+                f"{self._place(cells, infinite, rows)}, which is infinite or too large. "
+                "Mend or empty it, or list it in data.missing."
+            )
+        if kind == "number" and parsed.null_count() < len(parsed):
             self._check_percent(cells, values, rows, has_percent)
-        return values.alias(cells.name)
+        return values
 
-    def _check_percent(self, cells: pl.Series, values: pl.Series, rows: Sequence[int], found: bool) -> None:
+    def bare_numbers(self, cells: pl.Series) -> pl.Series | None:
+        """The values, if they need no tidying: most columns of most files."""
+        if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
+            return cells.cast(pl.Float64)
+        if cells.dtype != pl.String:
+            return None
+        decimal = self.decimal.by_column.get(cells.name) or self.decimal.chosen
+        values = (
+            plain_numbers(cells, decimal) if decimal else cells.cast(pl.Int64, strict=False).cast(pl.Float64)
+        )
+        gaps = cells.filter(values.is_null()).unique().drop_nulls() if values.has_nulls() else ()
+        if not all(gap.strip().lower() in self._missing for gap in gaps):
+            return None
+        if decimal:
+            self.decimal.by_column[cells.name] = decimal
+        return values
+
+    def _check_percent(self, cells: pl.Series, values: np.ndarray, rows: Sequence[int], found: bool) -> None:
         """`5%` is 0.05 and `5` is 5, so a column that drops or gains the sign may be out by a hundred."""
         if self._in_percent.setdefault(cells.name, found) == found:
             return
-        if not found and (large := values.abs() > 1).any():
+        if not found and (large := np.abs(values) > 1).any():
             raise UserError(
                 f"{self._place(cells, large, rows)}, where the training rows have percentages. "
                 "Write the % sign, as in 5%."
             )
         self._remarks[cells.name] = (
-            f"{cells.name} has {'a' if found else 'no'} % sign in {self._grid.name}, "
+            f"{cells.name} has {'a' if found else 'no'} % sign in {self._table.name}, "
             "unlike in training: 5% and 0.05 are taken to be the same"
         )
-
-    def _plain_numbers(self, cells: pl.Series) -> pl.Series | None:
-        """The values, if they need no tidying: most columns of most files."""
-        if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
-            return cells.cast(pl.Float64)
-        if cells.dtype != pl.String or not (decimal := self.decimal.by_column.get(cells.name)):
-            return None
-        values = plain_numbers(cells, decimal)
-        gaps = cells.filter(values.is_null()).unique().drop_nulls() if values.has_nulls() else cells[:0]
-        return values if all(gap.strip().lower() in self._missing for gap in gaps) else None
 
     def _settled(self, convention: Convention, text: pl.Series, rows: Sequence[int]) -> pl.Series:
         (option, values), *rivals = convention.readings(text).items()
@@ -163,7 +234,7 @@ class CellReader:
             if not differs.any():
                 return values
             # 1.234 is a plain number, except in the semicolon files of countries that write 1.234,5.
-            is_plain = self._grid.separator != ";" and not text.str.contains(",", literal=True).any()
+            is_plain = self._table.separator != ";" and not text.str.contains(",", literal=True).any()
             if not (convention is self.decimal and is_plain):
                 keys = " or ".join(f"data.{convention.key}={option}" for option in convention.options)
                 raise UserError(
@@ -174,9 +245,11 @@ class CellReader:
         convention.by_column[text.name] = option
         return values
 
-    def _place(self, cells: pl.Series, faulty: pl.Series, rows: Sequence[int]) -> str:
-        index = faulty.arg_true()[0]
-        return f"Column {cells.name} of {self._grid.name} has {str(cells[index])[:40]!r} in row {rows[index]}"
+    def _place(self, cells: pl.Series, faulty: Any, rows: Sequence[int]) -> str:
+        index = pl.Series(faulty).arg_true()[0]
+        return (
+            f"Column {cells.name} of {self._table.name} has {str(cells[index])[:40]!r} in row {rows[index]}"
+        )
 
 
 def as_text(cells: pl.Series) -> pl.Series:

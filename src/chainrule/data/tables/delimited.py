@@ -1,143 +1,167 @@
-"""CSV and its relatives, gzipped or not."""
+"""CSV and its relatives. Polars reads the full rows, and `csv` sorts out blocks that hold anything else."""
 
 import codecs
 import csv
 import gzip
+import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice, tee
 from pathlib import Path
-from typing import TextIO
+from typing import Any
 
 import polars as pl
 
 from chainrule.config.data import TableFormat
-from chainrule.data.locations import intact
-from chainrule.data.tables.grid import (
-    HEAD_ROWS,
-    Batch,
-    Grid,
-    batch_rows,
-    column_names,
-    find_header,
-    is_blank,
-    text_batch,
-)
+from chainrule.data.files import intact
+from chainrule.data.tables import formats
+from chainrule.data.tables.formats import Batch, FindFloats, RawTable, is_blank
 from chainrule.errors import UserError
 from chainrule.phrases import counted
 
+SAMPLE_CELLS = 50_000  # from which a file's conventions are learned
 _SEPARATORS = ",;\t|"
 _END = "\0end"  # follows the last line, so that a quotation mark left open there runs on too
 _SPELLED = {"tab": "\t", "space": " "}
 
-csv.field_size_limit(2**31 - 1)  # the default, 131,072 characters, is too few for some free text
 
-
-def open_delimited(path: Path, form: TableFormat, wanted: Sequence[str]) -> Grid:
-    with _text(path, form.encoding) as file:
-        head = list(islice(file, HEAD_ROWS + (form.header_row or 0)))
+def open_delimited(path: Path, form: TableFormat, wanted: Sequence[str]) -> RawTable:
+    with _opened(path, form.encoding) as file:
+        head = list(islice(file, formats.HEAD_ROWS + (form.header_row or 0)))
+        is_native = file.encoding == "utf-8-sig" and file.newlines in ("\n", "\r\n")
     if is_blank(head[(form.header_row or 1) - 1 :]):
         where = f" from data.header_row={form.header_row} on" if form.header_row else ""
         raise UserError(f"{path} is empty{where}. It needs a header and rows.")
     if "\0" in head[0]:  # UTF-16 without a byte-order mark decodes as UTF-8, into nonsense
         raise _not_text(path, form.encoding)
 
-    separators = _SPELLED.get(form.separator, form.separator) if form.separator else _SEPARATORS
-    attempts = [_find_body(path, form, separator, head, wanted) for separator in separators]
-    _, body = max(attempts, key=lambda attempt: (attempt[0], len(attempt[1].header)))
-    expected_rows = path.stat().st_size * len(head) // len("".join(head).encode())
-    header = column_names(body.header)
-    return Grid(str(path), header, body.batches, expected_rows, body.separator, body.titles, body.skipped)
-
-
-def _find_body(
-    path: Path, form: TableFormat, separator: str, head: list[str], wanted: Sequence[str]
-) -> tuple[int, "_Body"]:
-    """How many of the `wanted` columns the header names under this separator, and the rows below it."""
-    reader = csv.reader(head, **_dialect(separator))
-    records, last_lines = zip(*((cells, reader.line_num) for cells in reader), strict=True)
-    index, named = find_header(records, wanted, form.header_row)
-    index = min(index, len(records) - 1)
-    titles = sum(not is_blank(cells) for cells in records[:index])
-    return named, _Body(path, form.encoding, separator, records[index], last_lines[index], titles)
+    text = "".join(head)
+    head_bytes = len(text.encode())
+    present = "".join(separator for separator in _SEPARATORS if separator in text) or ","
+    attempts = []
+    for separator in _SPELLED.get(form.separator, form.separator) if form.separator else present:
+        with _csv_reader(head, separator) as reader:
+            records, last_lines = zip(*((cells, reader.line_num) for cells in reader), strict=True)
+        index, named = formats.find_header(records, wanted, form.header_row)
+        index = min(index, len(records) - 1)
+        titles = sum(not is_blank(cells) for cells in records[:index])
+        attempts.append((named, separator, records[index], last_lines[index], titles))
+    _, separator, header, above, titles = max(attempts, key=lambda attempt: (attempt[0], len(attempt[2])))
+    body = _Body(path, form.encoding, is_native, separator, header, head[:above], head_bytes / len(head))
+    expected_rows = path.stat().st_size * len(head) // head_bytes
+    names = formats.column_names(header)
+    return RawTable(str(path), names, body.batches, expected_rows, separator, titles, body.skipped)
 
 
 @dataclass(frozen=True)
 class _Body:
     path: Path
     encoding: str
+    is_native: bool  # polars can take its bytes as they are
     separator: str
     header: list[str]
-    lines_above: int
-    titles: int
+    lines_above: list[str]  # the header's too
+    line_bytes: float
     skipped: set[int] = field(default_factory=set)
 
-    def batches(self) -> Iterator[Batch]:
-        with _text(self.path, self.encoding) as file:
-            above = self.lines_above
-            *_, header_line = islice(file, above)
-            while lines := list(islice(file, batch_rows(len(self.header)))):
-                if header_line not in lines and (columns := self._regular(lines)):
-                    batch, taken = Batch(columns, range(above + 1, above + len(lines) + 1)), len(lines)
+    def batches(self, find_floats: FindFloats) -> Iterator[Batch]:
+        rows = formats.batch_rows(len(self.header))
+        sample = next(self._blocks(min(rows, max(20, SAMPLE_CELLS // len(self.header))), {}), None)
+        yield from self._blocks(rows, find_floats(sample) if sample else {})
+
+    def _blocks(self, rows: int, floats: dict[int, str]) -> Iterator[Batch]:
+        with _opened(self.path, self.encoding, self.is_native) as file:
+            above = len(list(islice(file, len(self.lines_above))))
+            while block := file.read(int(rows * self.line_bytes)) + file.readline():
+                block = block if self.is_native else block.encode()
+                if columns := self._regular(block, floats) or (self._regular(block, {}) if floats else []):
+                    batch, taken = (
+                        Batch(columns, range(above + 1, above + len(columns[0]) + 1)),
+                        len(columns[0]),
+                    )
                 else:
-                    batch, taken = self._irregular(lines, file, above)
+                    rest = (line.decode() if self.is_native else line for line in file)
+                    batch, taken = self._irregular(
+                        list(io.StringIO(block.decode(), newline=None)), rest, above
+                    )
                 above += taken
                 if batch.rows:
                     yield batch
 
-    def _regular(self, lines: list[str]) -> list[pl.Series] | None:
-        """The columns, if each line is one full row. Polars reads those several times faster than `csv`."""
-        text, width = "".join(lines), len(self.header)
-        if text.count(self.separator) != len(lines) * (width - 1) or text.count('"') % 2:
-            return None
+    def _regular(self, block: bytes, floats: dict[int, str]) -> list[pl.Series]:
+        """The columns, if each line is one full row and the `floats` hold only numbers."""
+        separator, is_quoted = self.separator, b'"' in block
         # Polars would take a quotation mark after a space for part of the cell.
-        if ' "' in text or self.separator not in _SEPARATORS:
-            return None
-        blank = re.compile(rf'[\s"{re.escape(self.separator)}]*').fullmatch
-        if any(map(blank, lines)):
-            return None
-        schema = dict.fromkeys(map(str, range(width)), pl.String)
+        if separator not in _SEPARATORS or (is_quoted and b' "' in block):
+            return []
+        schema = {str(i): pl.Float64 if i in floats else pl.String for i in range(len(self.header))}
+        nulls = {str(place): word for place, word in floats.items() if word} or None
         try:
-            frame = pl.read_csv(text.encode(), has_header=False, separator=self.separator, schema=schema)
+            frame = pl.read_csv(
+                block, has_header=False, separator=separator, schema=schema, null_values=nulls
+            )
         except pl.exceptions.PolarsError:
-            return None
-        return frame.get_columns() if frame.height == len(lines) else None
+            return []
+        columns = frame.get_columns()
+        texts = {place: column for place, column in enumerate(columns) if place not in floats}
+        if is_quoted and block.count(b"\n", 0, -1) + 1 != frame.height:
+            return []
+        if all((column == self.header[i]).any() for i, column in texts.items()) and self._has_header(block):
+            return []
+        # Polars refuses a long row. A short or an empty one leaves a gap in the last column.
+        last = columns[-1]
+        if last.has_nulls() or (last.dtype == pl.String and last.str.strip_chars().eq("").any()):
+            quoted = sum(
+                each.str.count_matches(separator, literal=True).sum() for each in texts.values() if is_quoted
+            )
+            is_full = block.count(separator.encode()) - quoted == frame.height * (frame.width - 1)
+            if not is_full or re.search(
+                rb'\n[\s"%b]*\n' % separator.encode(), b"\n%b\n" % block.removesuffix(b"\n")
+            ):
+                return []
+        return columns
 
-    def _irregular(self, lines: list[str], file: TextIO, above: int) -> tuple[Batch, int]:
-        """The rows that start in `lines`, and the lines they take: a quoted cell may run on into `file`."""
-        source, raw = tee(chain(lines, file, [_END]))
-        reader = csv.reader(source, **_dialect(self.separator))
+    def _has_header(self, block: bytes) -> bool:
+        return self.lines_above[-1].rstrip("\n").encode() in block
+
+    def _irregular(self, lines: list[str], rest: Iterator[str], above: int) -> tuple[Batch, int]:
+        """The rows that start in `lines`, and the lines they take: a quoted cell may run on into `rest`."""
+        source, raw = tee(chain(lines, rest, [_END]))
         named = max(index for index, name in enumerate(["*", *self.header]) if name.strip())
         records = []
-        while reader.line_num < len(lines):
-            row = above + reader.line_num + 1
-            cells = next(reader)
-            spanned = list(islice(raw, above + reader.line_num + 1 - row))
-            if len(spanned) > 1 and not _is_well_quoted(spanned, self.separator):
-                raise UserError(f'A quotation mark (") in row {row} of {self.path} is never closed. Mend it.')
-            fits = len(cells) >= named and is_blank(cells[len(self.header) :])
-            is_header = named > 1 and cells == self.header  # again, where files were joined
-            if is_blank(cells) or is_header or (not fits and _is_remark(cells)):
-                # An empty line is no row, unless a row has only one cell.
-                if len(cells) > 1 or named == 1:
-                    self.skipped.add(row)
-                continue
-            if not fits:
-                raise UserError(
-                    f"Row {row} of {self.path} has {counted(len(cells), 'cell')} and the header has {named}. "
-                    "Mend or delete that row, or check data.separator and data.header_row."
-                )
-            records.append((row, cells))
-        return text_batch(records, len(self.header)), reader.line_num
+        with _csv_reader(source, self.separator) as reader:
+            while reader.line_num < len(lines):
+                row = above + reader.line_num + 1
+                cells = next(reader)
+                spanned = list(islice(raw, above + reader.line_num + 1 - row))
+                if len(spanned) > 1 and not _is_well_quoted(spanned, self.separator):
+                    raise UserError(
+                        f'A quotation mark (") in row {row} of {self.path} is never closed. Mend it.'
+                    )
+                fits = len(cells) >= named and is_blank(cells[len(self.header) :])
+                is_header = named > 1 and cells == self.header  # again, where files were joined
+                if is_blank(cells) or is_header or (not fits and _is_remark(cells)):
+                    # An empty line is no row, unless a row has only one cell.
+                    if len(cells) > 1 or named == 1:
+                        self.skipped.add(row)
+                    continue
+                if not fits:
+                    raise UserError(
+                        f"Row {row} of {self.path} has {counted(len(cells), 'cell')} and the header has "
+                        f"{named}. Mend or delete that row, or check data.separator and data.header_row."
+                    )
+                records.append((row, cells))
+        return formats.text_batch(records, len(self.header)), reader.line_num
 
 
 def _is_well_quoted(lines: list[str], separator: str) -> bool:
     """A stray quotation mark would run on to the next one, and make one cell of all the rows between."""
     padding = re.compile(rf'(?<=") +(?={re.escape(separator)}|$)' if separator != " " else r'(?<=") +$')
     try:
-        list(csv.reader((padding.sub("", line) for line in lines), strict=True, **_dialect(separator)))
+        with _csv_reader((padding.sub("", line) for line in lines), separator, strict=True) as reader:
+            list(reader)
     except csv.Error:
         return False
     return True
@@ -148,12 +172,17 @@ def _is_remark(cells: list[str]) -> bool:
     return cells[0].startswith(("#", "```") if len(cells) == 1 else ("# ", "##"))
 
 
-def _dialect(separator: str) -> dict:
-    return {"delimiter": separator, "skipinitialspace": True}
+@contextmanager
+def _csv_reader(lines: Any, separator: str, strict: bool = False) -> Iterator[Any]:
+    limit = csv.field_size_limit(2**31 - 1)  # the default is too few for some free text, and is the process's
+    try:
+        yield csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    finally:
+        csv.field_size_limit(limit)
 
 
 @contextmanager
-def _text(path: Path, encoding: str) -> Iterator[TextIO]:
+def _opened(path: Path, encoding: str, as_bytes: bool = False) -> Iterator[Any]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         "a".encode(encoding)
@@ -161,7 +190,7 @@ def _text(path: Path, encoding: str) -> Iterator[TextIO]:
         raise UserError(f"data.encoding={encoding} is unknown. Try utf-8, cp1252 or utf-16.") from None
     codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     try:
-        with intact(path), opener(path, "rt", encoding=codec) as file:
+        with intact(path), opener(path, "rb") if as_bytes else opener(path, "rt", encoding=codec) as file:
             yield file
     except UnicodeError:
         raise _not_text(path, encoding) from None

@@ -1,14 +1,20 @@
-"""The user's own arrays, in .npz files."""
+"""`data=arrays`: NumPy's files, read without pickle."""
 
-from collections.abc import Sequence
+import math
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
+from numpy.lib import format as npy
 
 from chainrule.config.data import Arrays
-from chainrule.data.examples import PARTS, Examples, Part
-from chainrule.data.locations import own_files, own_paths
-from chainrule.data.npz import open_arrays, require_numbers
+from chainrule.data.dataset import PARTS, Examples, Part
+from chainrule.data.files import intact, own_files, own_paths
+from chainrule.data.preprocessor import blocks
 from chainrule.data.targets import Targets, classes, numbers_are_classes, require_repeats
 from chainrule.errors import UserError
 from chainrule.memory import require_memory
@@ -59,9 +65,7 @@ def _read_pairs(path: Path, role: Part) -> tuple[dict[Part, Pair], list[str]]:
                 raise UserError(
                     f"{x.name} has shape {x.shape} and y has {y.shape}. Put the rows first in both."
                 )
-            labels = y.read()
-            labels = labels.astype(str) if labels.dtype.kind in "SU" else require_numbers(labels, y.name)
-            pairs[part] = require_numbers(x.read(), x.name), labels.reshape(len(labels), -1)
+            pairs[part] = require_numbers(x.read(), x.name), as_labels(y.read(), y.name)
         return pairs, [name for name in arrays if name not in names]
 
 
@@ -115,3 +119,80 @@ def _targets(y: np.ndarray, task: str) -> tuple[Targets, np.ndarray]:
         f"y, {y.dtype} of shape {y.shape}, does not suit data.task={task}. "
         "Classes are one label a row, multilabel is 0 or 1 for each label, and regression needs numbers."
     )
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """An array whose header has been read, so that its size is known before its values are."""
+
+    name: str  # for messages
+    file: IO[bytes]
+    shape: tuple[int, ...]
+    by_columns: bool
+    dtype: np.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def read(self) -> np.ndarray:
+        self._require_rows()
+        self.file.seek(0)
+        return npy.read_array(self.file, allow_pickle=False)
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        self._require_rows()
+        if self.by_columns:  # no row is whole before the file's end
+            yield self.read()
+            return
+        for block in blocks(self.shape[0], self.shape[1:]):
+            shape = (min(block.stop, self.shape[0]) - block.start, *self.shape[1:])
+            content = self.file.read(math.prod(shape) * self.dtype.itemsize)
+            yield np.frombuffer(bytearray(content), self.dtype).reshape(shape)
+
+    def _require_rows(self) -> None:
+        if self.dtype.hasobject:
+            raise UserError(
+                f"{self.name} holds Python objects, and loading those could run code. "
+                "Save it again after .astype(float) or, for labels, .astype(str)."
+            )
+        if not self.shape or 0 in self.shape:
+            raise UserError(f"{self.name} has shape {self.shape}. It needs rows, along its first axis.")
+
+
+@contextmanager
+def open_arrays(path: Path) -> Iterator[dict[str, StoredArray]]:
+    """The arrays of an .npz file by their names in lower case. That of an .npy file is called x."""
+    if path.suffix.lower() not in (".npz", ".npy"):
+        raise UserError(f"{path} is not an .npz file. Save arrays with np.savez; a CSV file is data=table.")
+    with intact(path, zipfile.BadZipFile, ValueError), path.open("rb") as file:
+        if path.suffix.lower() == ".npy":
+            yield {"x": _stored(str(path), file)}
+            return
+        with zipfile.ZipFile(file) as archive:
+            names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+            yield {name.lower(): _stored(f"{name} in {path}", archive.open(f"{name}.npy")) for name in names}
+
+
+def _stored(name: str, file: IO[bytes]) -> StoredArray:
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    return StoredArray(name, file, *read_header(file))
+
+
+def as_labels(y: np.ndarray, name: str) -> np.ndarray:
+    """(rows, targets) of text or numbers."""
+    labels = np.array(y.tolist(), str) if y.dtype.kind in "SUT" else require_numbers(y, name)
+    return labels.reshape(len(y), -1)
+
+
+def require_numbers(array: np.ndarray, name: str, first_row: int = 0) -> np.ndarray:
+    if array.dtype.kind not in "biuf":
+        raise UserError(f"{name} holds {array.dtype}, not numbers. Convert it, or use a table (data=table).")
+    if array.dtype.kind == "f":
+        finite = np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
+        if not finite.all():
+            raise UserError(
+                f"{name} has NaN or infinity at index {first_row + finite.argmin()}. "
+                "Replace such values or drop their rows; data=table fills in missing ones."
+            )
+    return array

@@ -9,7 +9,7 @@ from pathlib import Path
 import platformdirs
 
 from chainrule.config.data import OwnData
-from chainrule.data.examples import PARTS, Part
+from chainrule.data.dataset import PARTS, Part
 from chainrule.errors import UserError, did_you_mean
 
 

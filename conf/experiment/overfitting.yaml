@@ -27,6 +27,7 @@ optim:
   weight_decay: 0.0
 trainer:
   max_epochs: 200
+objective: val/acc
 logging:
   lesson: overfitting
   every: 0

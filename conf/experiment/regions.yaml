@@ -23,5 +23,6 @@ optim:
   schedule: cosine
 trainer:
   max_epochs: 40
+objective: val/acc
 logging:
   lesson: regions

@@ -20,5 +20,6 @@ optim:
   schedule: cosine
 trainer:
   max_epochs: 20
+objective: val/acc
 logging:
   lesson: temporal_xor

@@ -16,5 +16,6 @@ optim:
   lr: 0.2
 trainer:
   max_epochs: 150
+objective: val/acc
 logging:
   lesson: regions

@@ -61,7 +61,7 @@ def _gradcheck(argv: Sequence[str]) -> int:
 def _compare(args: argparse.Namespace) -> None:
     from chainrule.report.compare import compare
 
-    compare(args.sweep, args.metric, args.top, args.csv, args.data)
+    compare(args.sweep, args.metric, args.top, args.csv, args.data, args.markup)
 
 
 def _predict(args: argparse.Namespace) -> None:
@@ -98,7 +98,11 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--data", type=_count, default=1, metavar="N", help="rank other data, by its listed number"
     )
-    compare.add_argument("--csv", action="store_true", help="print CSV and nothing else")
+    form = compare.add_mutually_exclusive_group()
+    form.add_argument("--csv", action="store_true", help="print CSV and nothing else")
+    for markup in ("Markdown", "LaTeX"):
+        flag, text = markup.lower(), f"print the table in {markup}"
+        form.add_argument(f"--{flag}", dest="markup", action="store_const", const=flag, help=text)
     compare.set_defaults(run=_compare)
 
     predict = commands.add_parser("predict", help="apply a trained run to new rows")

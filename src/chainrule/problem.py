@@ -1,21 +1,40 @@
 """What is to be learned, and the metrics that score it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from chainrule.errors import UserError, did_you_mean
+
 Task = Literal["classification", "multilabel", "regression"]
 
-# The first metric after the loss ranks runs.
+# The first metric after the loss ranks runs, but for two classes, which AUC ranks.
 METRICS: dict[Task, tuple[str, ...]] = {
     "classification": ("loss", "acc", "f1_macro"),
     "multilabel": ("loss", "f1_micro", "hamming"),
     "regression": ("loss", "rmse", "mae", "r2"),
 }
+TWO_CLASS_METRICS = ("auc", "ap")
 
 
 def higher_is_better(metric: str) -> bool:
     """`metric` may carry its split, as in `val/acc`."""
-    return metric.rpartition("/")[2] in {"acc", "f1_macro", "f1_micro", "r2"}
+    return metric.rpartition("/")[2] in {"acc", "f1_macro", "f1_micro", "r2", *TWO_CLASS_METRICS}
+
+
+def objective_name(asked: str, names: Iterable[str]) -> str:
+    """Which of the metrics `names` is meant, as `acc` is by `acc` and by `val/acc`."""
+    split, _, name = asked.rpartition("/")
+    choices = [f"val/{each}" for each in dict.fromkeys(names)]
+    if split == "test":
+        raise UserError(
+            f"Ranking by {asked} would tune on the test rows, which only report. "
+            f"Choose from {', '.join(choices)}."
+        )
+    if split not in ("", "val") or f"val/{name}" not in choices:
+        near = [choice for choice in choices if f"val/{name}".startswith(choice)]  # accuracy is no auc
+        raise UserError(f"There is no metric {asked} here. {did_you_mean(f'val/{name}', near or choices)}")
+    return name
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from markdown_it import MarkdownIt
 from scipy import stats
 
 from chainrule.errors import UserError
 from chainrule.report.compare import compare
+from chainrule.report.notes import key_importance
+from chainrule.report.ranking import read_leaderboard
 
 
 @pytest.fixture
@@ -191,7 +194,7 @@ def test_a_large_sweep_prints_a_short_table_without_heavy_imports(store, folder)
     )
     result = subprocess.run([sys.executable, "-c", script, folder], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    lines = [line for line in result.stdout.splitlines() if "--logdir" not in line]
+    lines = [line for line in result.stdout.splitlines() if not re.search("--logdir|^Winner", line)]
     assert len(lines) < 50
     assert max(map(len, lines)) <= 100
     assert "480 more" in result.stdout
@@ -248,3 +251,106 @@ def test_losses_on_different_target_scales_do_not_rank(store, table, key, value)
     assert key in table()
     with pytest.raises(UserError, match=f"differ in {key}.*--metric val/rmse"):
         table(metric="loss")
+
+
+def test_pruned_runs_are_counted_and_never_rank(store, printed, table):
+    store({"optim.lr": 0.1}, acc=0.5)
+    for lr in (0.2, 0.3):
+        store({"optim.lr": lr}, status="pruned", metrics={"val/loss": 0.1, "val/acc": 0.9})
+    assert table()["optim.lr"].tolist() == [0.1]
+    assert "1 run of 1 config" in printed() and "pruned 2 more runs" in printed()
+
+
+def test_a_run_that_diverged_late_ranks_and_is_named(store, printed):
+    late = store({"optim.lr": 0.1}, acc=0.9, note="the loss was not finite in epoch 9")
+    store({"optim.lr": 0.2}, acc=0.8)
+    assert (
+        f"Diverged late, and ranked by an earlier epoch (1):\n  {late.note}\n    {late.folder.name}"
+        in printed()
+    )
+    assert f"Winner: {late.folder}\nIt diverged" in printed()
+
+
+@pytest.mark.parametrize(
+    ("task", "metrics", "baseline", "beaten"),
+    [
+        ("classification", {"val/acc": 0.96}, {"val/acc": 0.9479}, True),
+        ("classification", {"val/acc": 0.9479 + 1e-8}, {"val/acc": 0.9479}, False),
+        ("classification", {"val/acc": 0.9479, "val/auc": 0.8}, {"val/acc": 0.9479, "val/auc": 0.5}, False),
+        ("regression", {"val/rmse": 2.0}, {"val/rmse": 3.0}, True),
+        ("regression", {"val/rmse": 3.5}, {"val/rmse": 3.0}, False),
+    ],
+)
+def test_the_winner_is_held_against_always_guessing(store, printed, task, metrics, baseline, beaten):
+    store({}, task=task, metrics={"val/loss": 1, **metrics}, baseline=baseline)
+    text = " ".join(printed().split())
+    assert "Always guessing" in text and all(f"{tag} {value:.4f}" in text for tag, value in baseline.items())
+    assert ("does not beat" not in text) == beaten
+
+
+def test_runs_without_a_baseline_show_none(accuracies, printed):
+    assert "guessing" not in printed()
+
+
+@pytest.mark.parametrize(
+    ("rates", "keys", "shown"),
+    [
+        ((0.1, 0.2), {}, False),
+        ((0.1,), {}, True),  # nothing is chosen
+        ((0.1, 0.2), {"data.test_path": "test.csv"}, True),
+        ((0.1, 0.2), {"data.name": "mnist"}, True),
+    ],
+)
+def test_no_test_mean_is_shown_whose_rows_took_part_in_the_choice(store, printed, rates, keys, shown):
+    for lr in rates:
+        for seed in range(2):
+            store({"optim.lr": lr, "data.split_seed": seed, **keys})
+    for form in ({}, {"csv": True}, {"markup": "markdown"}, {"markup": "latex"}):
+        assert ("test/acc" in printed(**form)) == shown
+    assert ("No test means" in printed()) != shown
+
+
+def test_a_grid_of_many_keys_says_which_mattered(store, folder, printed):
+    rng = np.random.default_rng(0)
+    for lr, dropout, l2 in np.ndindex(4, 3, 3):
+        store(
+            {"optim.l2": l2, "model.dropout": dropout, "optim.lr": lr}, acc=lr + dropout + rng.normal(0, 0.1)
+        )
+    board = read_leaderboard(folder)
+    shares = key_importance(board)
+    assert list(shares) == ["optim.lr", "model.dropout", "optim.l2"]
+    for key in ("optim.lr", "model.dropout"):
+        ranks = pd.Series(range(36)).groupby([config.value(key) for config in board.configs])
+        f, levels = stats.f_oneway(*(group for _, group in ranks)).statistic, ranks.ngroups
+        assert shares[key] == pytest.approx((f - 1) / (f + (36 - levels) / (levels - 1)))  # Kelley's ε²
+    assert f"optim.lr {shares['optim.lr']:.0%}" in " ".join(printed().split())
+
+
+def test_a_searched_key_that_got_runs_pruned_mattered(store, folder):
+    for lr, dropout, l2 in np.random.default_rng(0).random((60, 3)).tolist():
+        outcome = {"acc": 0.9} if lr < 0.3 else {"status": "pruned", "epochs": 3 if lr < 0.6 else 1}
+        store({"optim.l2": l2, "model.dropout": dropout, "optim.lr": lr}, **outcome)
+    shares = key_importance(read_leaderboard(folder))
+    assert shares.pop("optim.lr") > 0.8 and max(shares.values()) < 0.2
+
+
+def test_markdown_shows_users_text_as_it_was_written(store, printed):
+    texts = ["a|b", "<b>x</b>", "[x](y)", "*x* _y_ `z`", "&amp;", "\\", "~~x~~", "long" * 20]
+    for text in texts:
+        store({"data.ignore": text})
+    tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(printed(markup="markdown"))
+    cells = [token.children for token in tokens if token.type == "inline"]
+    assert {child.type for cell in cells for child in cell} == {"text"}
+    assert ["".join(child.content for child in cell) for cell in cells][1::5] == ["data.ignore", *texts]
+
+
+def test_latex_runs_no_command_of_the_users(store, printed):
+    for text in ("\\input{x}", "5% & $_#^~--"):
+        for seed in range(2):
+            store({"data.ignore": text, "seed": seed})
+    first, *_, one, other, _, last = printed(markup="latex").splitlines()
+    assert (first, last) == (r"\begin{tabular}{llllll}", r"\end{tabular}")
+    assert [[cell.strip() for cell in row.split(" & ")][1:4] for row in (one, other)] == [
+        [r"\textbackslash{}input\{x\}", "2", r"0.9000 $\pm$ 0.0000"],
+        [r"5\% \& \$\_\#\textasciicircum{}\textasciitilde{}-{}-", "2", r"0.9000 $\pm$ 0.0000"],
+    ]

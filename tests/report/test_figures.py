@@ -9,12 +9,14 @@ from PIL import Image
 from sklearn import metrics
 
 import chainrule
+from chainrule.config.schema import Logging
 from chainrule.data import load_dataset
 from chainrule.report.figures import new_figure, save_figures
 from chainrule.report.leaderboard import Leaderboard
 from chainrule.report.ranking import best_runs
 from chainrule.report.run_figures import confusion_matrix, decision_regions, run_figures
 from chainrule.report.sweep_figures import sweep_figures
+from chainrule.runs.run import write_curves
 
 AWKWARD = ["=1+1", "<b>", "[red]", "$x$", r"$\nonsense{$", "_x", "猫"]
 
@@ -90,7 +92,8 @@ def fitted(train, sweep, tmp_path):
 
 def test_labels_are_drawn_as_they_were_written(store, fitted, tmp_path, monkeypatch):
     frame = pd.DataFrame(np.random.default_rng(0).random((70, 2)), columns=["a", "b"]).assign(y=AWKWARD * 10)
-    figures = dict(run_figures(*fitted(frame, "trainer.max_epochs=1")))
+    run, dataset = fitted(frame, "trainer.max_epochs=1")
+    figures = dict(run_figures([run], lambda _: dataset))
     figures |= dict(sweep_figures(Leaderboard([store({"data.ignore": text}) for text in AWKWARD])))
     assert len(figures) == 3
     warnings.simplefilter("error")
@@ -103,28 +106,70 @@ def test_labels_are_drawn_as_they_were_written(store, fitted, tmp_path, monkeypa
     monkeypatch.setattr(RendererAgg, "draw_text", record)
     for name, figure in figures.items():
         drawn = set()
-        save_figures(tmp_path, "group", {name: figure}, tensorboard=False)
+        save_figures(tmp_path, "group", {name: figure}, Logging(tensorboard=False), "")
         assert drawn >= {(text, False) for text in AWKWARD}
 
 
-def test_a_groups_figures_replace_its_earlier_ones(tmp_path, logged):
-    figure = confusion_matrix(np.arange(40), np.arange(40), list(map(str, range(40))), "")
-    for group, name in [("kept", "a"), ("redrawn", "old"), ("redrawn", "new")]:
-        save_figures(tmp_path, group, {name: figure}, tensorboard=True)
-    assert sorted(path.name for path in tmp_path.glob("*.png")) == ["kept-a.png", "redrawn-new.png"]
+def test_no_figure_is_deleted_and_one_that_is_redrawn_is_kept(tmp_path, logged):
+    def save(group, name, classes, figures=True):
+        figure = confusion_matrix(np.arange(classes), np.arange(classes), list(map(str, range(classes))), "")
+        save_figures(tmp_path, group, {name: figure}, Logging(figures=figures), "")
+        return (tmp_path / f"{group}-{name}.png").read_bytes()
+
+    save("kept", "a", 40)
+    first = save("redrawn", "old", 2, "pdf")
+    paper = (tmp_path / "redrawn-old.pdf").read_bytes()
+    assert paper.startswith(b"%PDF") and b"/Type3" not in paper
+    assert save("redrawn", "old", 2) == first and not (tmp_path / "earlier").exists()
+    save("redrawn", "new", 2)
+    assert save("redrawn", "old", 3) != first
+    assert {path.read_bytes() for path in (tmp_path / "earlier").iterdir()} == {first, paper}
+    assert sorted(path.name for path in tmp_path.glob("*.p??")) == [
+        "kept-a.png",
+        "redrawn-new.png",
+        "redrawn-old.png",
+    ]
     events = logged(tmp_path)
-    assert events.Tags()["images"] == ["kept/a", "redrawn/new"]
+    assert events.Tags()["images"] == ["kept/a", "redrawn/new", "redrawn/old"]
     (event,) = events.Images("kept/a")
     assert event.encoded_image_string == (tmp_path / "kept-a.png").read_bytes()
     with Image.open(tmp_path / "kept-a.png") as image:
         assert image.size == (event.width, event.height)
 
 
+def test_learning_curves_are_means_in_a_band_of_one_deviation(store):
+    values, runs = np.random.default_rng(0).random((2, 3, 2, 6)), []  # configs, seeds, tags, epochs
+    for config, seed in np.ndindex(2, 3):
+        runs.append(store({"optim.lr": config, "seed": seed}, acc=config))
+        write_curves(
+            runs[-1].folder, dict(zip(["val/loss", "val/acc"], values[config, seed].tolist(), strict=True))
+        )
+    figure = dict(sweep_figures(Leaderboard(runs)))["curves"]
+    assert [text.get_text() for text in figure.legends[0].texts] == ["#1  lr=1", "#2  lr=0"]
+    for tag, axes in enumerate(figure.axes):
+        for curves, line, band in zip(values[::-1, :, tag], axes.lines, axes.collections, strict=True):
+            mean, spread = curves.mean(0), curves.std(0, ddof=1)
+            np.testing.assert_allclose(line.get_ydata(), mean)
+            edges = np.unique(band.get_paths()[0].vertices[:, 1])
+            np.testing.assert_allclose(edges, np.sort([*mean - spread, *mean + spread]))
+
+
+def test_the_pictures_of_folds_hold_each_row_once(train, sweep):
+    train("data.folds=3", "data.fold=0,1,2", "trainer.max_epochs=1", "logging.figures=false")
+    runs = best_runs(sweep, 3)
+    datasets = {run.identity: load_dataset(run.config.data) for run in runs}
+    counts = cells(dict(run_figures(runs, lambda run: datasets[run.identity]))["confusion"])
+    rows = [len(datasets[run.identity].val) for run in runs]
+    assert sum(map(int, counts.values())) == sum(rows)
+    right = sum(int(counts[label, label]) for label in range(10))
+    assert right == pytest.approx(np.dot(rows, [run.metrics["val/acc"] for run in runs]))
+
+
 def test_decision_regions_are_in_the_users_units(fitted):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"mass": rng.normal(4000, 500, 60), "latitude": rng.normal(40.7, 1e-4, 60)})
     run, dataset = fitted(frame.assign(y=frame.mass > 4000), "optim.lr=0.3", "trainer.max_epochs=10")
-    (axes,) = dict(run_figures(run, dataset))["decision_regions"].axes
+    (axes,) = dict(run_figures([run], lambda _: dataset))["decision_regions"].axes
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("mass", "latitude")
     dots = np.concatenate([line.get_xydata() for line in axes.lines])
     np.testing.assert_allclose(np.sort(dots, 0), np.sort(frame.iloc[dataset.val.rows], 0), rtol=1e-7)

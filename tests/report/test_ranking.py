@@ -1,10 +1,11 @@
+import itertools
 import math
 
 import pytest
 
 from chainrule.errors import UserError
 from chainrule.report.leaderboard import Leaderboard
-from chainrule.report.ranking import best_runs, left_out_note
+from chainrule.report.ranking import best_runs, left_out_note, read_leaderboard, served_runs
 
 
 def test_the_validation_metric_ranks_and_the_loss_breaks_ties(store, folder):
@@ -55,6 +56,48 @@ def test_the_config_with_the_best_mean_wins_and_not_the_luckiest_run(store, repe
     lucky = [store({"optim.lr": 0.1, repeat: n}, acc=acc) for n, acc in enumerate([0.99, 0.5, 0.5])]
     steady = [store({"optim.lr": 0.2, repeat: n}, acc=acc) for n, acc in enumerate([0.8, 0.9, 0.85])]
     assert Leaderboard(lucky + steady).winner() == [steady[n] for n in served]
+
+
+def test_each_data_set_has_its_served_runs(store, folder):
+    old, new = store({}, acc=1.0, data="old"), store({}, acc=0.5, data="new")
+    assert (served_runs(folder), served_runs(folder, data=2)) == ([new], [old])
+    assert "split of --data 2 are ranked" in left_out_note(folder, data=2)
+
+
+def test_an_ensemble_takes_each_fold_of_the_winner_once(store, folder):
+    for lr, seed, fold in itertools.product((0.1, 0.2), range(2), range(3)):
+        store({"optim.lr": lr, "seed": seed, "data.fold": fold}, acc=fold / 4 + lr / 10 + seed / 100)
+    taken = [[run.value(key) for key in ("optim.lr", "seed", "data.fold")] for run in best_runs(folder, 7)]
+    assert taken == [*([0.2, seed, fold] for seed in (1, 0) for fold in (2, 1, 0)), [0.1, 1, 2]]
+
+
+def two_classes(acc, auc):
+    return {"val/loss": 0.5, "val/acc": acc, "val/auc": auc}
+
+
+@pytest.mark.parametrize("without", [{"val/loss": 0.5, "val/acc": 0.1}, two_classes(0.1, math.nan)])
+def test_auc_ranks_two_classes_while_every_run_has_one(store, folder, without):
+    accurate = store({"optim.lr": 0.1}, metrics=two_classes(0.9, 0.6))
+    sorts_well = store({"optim.lr": 0.2}, metrics=two_classes(0.8, 0.7))
+    assert served_runs(folder) == [sorts_well]
+    store({"optim.lr": 0.3}, metrics=without)
+    assert served_runs(folder) == [accurate]
+    assert "no AUC" in read_leaderboard(folder).order.note
+
+
+@pytest.mark.parametrize(("maximize", "best"), [(True, 0.3), (False, 0.1)])
+def test_a_users_metric_ranks_in_its_own_direction(store, folder, maximize, best):
+    for value in (0.2, 0.1, 0.3):
+        metrics = {"val/loss": 0.5, "val/acc": 0.5, "val/own": value}
+        store({"optim.lr": value, "objective": "val/own"}, metrics=metrics, maximize={"val/own": maximize})
+    assert served_runs(folder)[0].value("optim.lr") == best
+
+
+def test_a_stored_objective_that_cannot_rank_leaves_the_folder_usable(store, folder):
+    accurate = store({"loss": "hinge"}, acc=0.9, loss="hinge")
+    store({"objective": "val/loss"}, acc=0.8, val_loss=0.01)
+    assert served_runs(folder) == [accurate]
+    assert read_leaderboard(folder).order.note.startswith("objective=val/loss is passed over.")
 
 
 def test_a_folder_with_nothing_to_rank_is_refused(store, folder):

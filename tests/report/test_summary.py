@@ -20,6 +20,7 @@ def test_train_ends_with_the_table_of_compare(train, sweep, capsys):
         "sweep-by_optim.lr",
         "sweep-by_model.dropout",
         "sweep-heat_map",
+        "sweep-curves",
         "best_run-confusion",
     }
 
@@ -43,6 +44,18 @@ def test_every_task_has_its_pictures(train, sweep, tmp_path, capsys, target, exp
     train(*data, "model.dropout=0.1", QUICK)
     assert "Could not" not in capsys.readouterr().err
     assert pictures(sweep) == {f"best_run-{name}" for name in expected}
+
+
+def test_a_later_command_keeps_every_earlier_figure(train, sweep):
+    train("optim.lr=0.01,0.1", QUICK)
+    earlier = {path: path.read_bytes() for path in sweep.glob("summary/*.png")}
+    train("data=moons", "logging.figures=pdf", QUICK)
+    assert all(path.exists() for path in earlier)
+    assert set(earlier.values()) < {path.read_bytes() for path in sweep.glob("summary/**/*.png")}
+    assert {path.stem for path in sweep.glob("summary/*.pdf")} == {
+        "best_run-confusion",
+        "best_run-decision_regions",
+    }
 
 
 def test_a_summary_that_is_up_to_date_is_only_printed(train, sweep, capsys):

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from chainrule.config.keys import option_names, sections
 from chainrule.config.schema import Config
 from chainrule.errors import UserError, did_you_mean
+from chainrule.problem import METRICS, TWO_CLASS_METRICS, objective_name
 
 GROUPS = ("data", "model", "optim", "trainer", "cluster", "search", "experiment")
 _SYNONYMS = {"epochs": "max_epochs", "learning_rate": "lr", "optimizer": "optim", "dataset": "data"}
@@ -119,4 +120,7 @@ def check(tree: dict[str, Any]) -> Config:
         raise _explain(tree, error) from None
     for conflict in _conflicts(config):
         raise UserError(conflict)
+    if config.objective != "auto":  # whether it suits the task shows once the data is read
+        ours = [name for names in (*METRICS.values(), TWO_CLASS_METRICS) for name in names]
+        objective_name(config.objective, [*ours, *(tree.get("metrics") or ())])
     return config

@@ -97,7 +97,7 @@ class Logging(Section):
     every: Natural | Literal["auto"] = "auto"  # epochs between histograms and dropout statistics; 0 is never
     probe_rows: Annotated[int, Field(ge=2)] = 256
     monte_carlo: Literal["best", "all", "none"] = "best"
-    figures: bool = True
+    figures: bool | Literal["pdf"] = True  # pdf writes each as a PDF file too
     lesson: LessonName | None = None  # the table and figure that a preset ends in
 
 
@@ -112,6 +112,8 @@ class Config(Section):
     loss: Literal["auto", "cross_entropy", "binary_cross_entropy", "quadratic", "hinge"] = "auto"
     class_weights: Literal["balanced"] | None = None
     optim: Annotated[Sgd | AdamW, Field(discriminator="name")]
+    # The validation metric that ranks, searches, prunes and picks what is served. auto goes by the task.
+    objective: Incidental[str] = "auto"
     init_from: Location = None
     backprop: Literal["manual", "autograd"] = "manual"
     trainer: Trainer = Field(default_factory=Trainer)

@@ -18,7 +18,9 @@ from chainrule.model import Model
 from chainrule.report import SUMMARY, evenly_spaced
 from chainrule.report.columns import as_label, short_names, value_of, varying_keys
 from chainrule.report.figures import literal, save_figures
-from chainrule.report.leaderboard import Order, finished, group_repeats
+from chainrule.report.leaderboard import finished, group_repeats
+from chainrule.report.order import Order
+from chainrule.report.ranking import source_of
 from chainrule.report.run_figures import decision_regions
 from chainrule.report.summary import DatasetOf
 from chainrule.runs.checkpoint import read_checkpoint
@@ -37,7 +39,7 @@ def close_with_lesson(sweep: Path, requested: list[Run], logging: Logging, datas
         return
     name, folder = str(logging.lesson), sweep / SUMMARY
     try:
-        lesson = Lesson(runs, dataset_of)
+        lesson = Lesson(runs, dataset_of, Order(runs, among=requested))
         caption, rows = getattr(toys if hasattr(toys, name) else published, name)(lesson)
         table = DataFrame(rows)
         folder.mkdir(exist_ok=True)
@@ -45,7 +47,7 @@ def close_with_lesson(sweep: Path, requested: list[Run], logging: Logging, datas
         text = table.to_string(index=False, na_rep="-", float_format="{:.6g}".format)
         print(f"\n{caption}\n\n{text}\n\nTable:  {folder / 'lesson.csv'}")
         if logging.figures:
-            save_figures(folder, "lesson", {name: lesson.arranged()}, logging.tensorboard)
+            save_figures(folder, "lesson", {name: lesson.arranged()}, logging, source_of(runs))
             print(f"Figure: {folder / f'lesson-{name}.png'}")
     except Exception as error:  # overrides can take a preset anywhere, and its runs are safe by now
         reason = str(error).rstrip(".") or type(error).__name__
@@ -55,8 +57,8 @@ def close_with_lesson(sweep: Path, requested: list[Run], logging: Logging, datas
 class Lesson:
     """A command's finished runs, in the order of its sweep, and the figure whose panels show them."""
 
-    def __init__(self, runs: list[Run], dataset_of: DatasetOf) -> None:
-        self.runs, self.dataset, self.order = runs, dataset_of, Order(runs)
+    def __init__(self, runs: list[Run], dataset_of: DatasetOf, order: Order) -> None:
+        self.runs, self.dataset, self.order = runs, dataset_of, order
         self.best = [self.order.sorted(config.runs)[0] for config in group_repeats(runs)]  # of each config
         self.across = 3  # panels side by side
         self._keys, self._figure = varying_keys(runs), Figure(dpi=80)

@@ -12,7 +12,7 @@ from chainrule.nn.activations import UNITS
 from chainrule.nn.optimizers import is_weight
 from chainrule.presets import Lesson, Table, curve, decide, model_of, scores
 from chainrule.report import evenly_spaced
-from chainrule.report.leaderboard import Order
+from chainrule.report.order import Order
 from chainrule.report.run_figures import decision_regions
 from chainrule.runs.run import Run
 

@@ -72,7 +72,8 @@ def _headings(columns: Mapping[str, list[Any]], runs: list[Run]) -> HParamsPlugi
             info.domain_interval.min_value, info.domain_interval.max_value = values[0], values[-1]
 
     # The page opens with the first five, so the metrics that rank runs lead.
-    leading = {METRICS[run.task][1] for run in runs}
+    objectives = {str(run.value("objective")).rpartition("/")[2] for run in runs}
+    leading = {"auc", *objectives, *(METRICS[run.task][1] for run in runs)}
     metrics = dict.fromkeys(metric for run in runs for metric in run.metrics)
     for metric in (*sorted(metrics, key=lambda name: name.partition("/")[2] not in leading), "epoch"):
         data.experiment.metric_infos.add(name={"tag": f"{BEST}/{metric}"})

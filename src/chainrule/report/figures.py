@@ -1,19 +1,24 @@
-"""Making a figure, and saving it as a PNG file and for TensorBoard.
+"""Making a figure, and saving it as a file and for TensorBoard.
 
 Margins are fixed, because matplotlib's automatic layouts draw a figure twice. Nothing goes through pyplot,
 so a notebook's own figures and backend are left alone.
 """
 
+import hashlib
+import io
+import time
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from chainrule.config.schema import Logging
 from chainrule.report.columns import as_label
 from chainrule.report.events import Events, encode_png
 from chainrule.runs.files import write_whole
@@ -31,6 +36,7 @@ def new_figure(
     title: str, size: Size = (5.0, 3.6), *, left: float = 0.9, bottom: float = 0.6, right: float = 0.3
 ) -> tuple[Figure, Axes]:
     """One plot of `size`, inside margins for its labels. All are in inches."""
+    bottom += 0.15  # for the line that names the data
     width, height = left + size[0] + right, bottom + size[1] + 0.6
     figure = Figure(figsize=(width, height), dpi=100)
     figure.text(0.5, 1 - 0.3 / height, title, ha="center", va="center", size=10)
@@ -67,23 +73,55 @@ def heat_map(
     return figure, axes
 
 
-def _render(figure: Figure) -> bytes:
+def save_figures(
+    folder: Path, group: str, figures: Mapping[str, Figure], logging: Logging, source: str
+) -> None:
+    """Write `<group>-<name>.png` and log `<group>/<name>`. Figures of other names stay as they are.
+
+    So each says in a corner what its `source` was: it may come to lie beside those of other data.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, figure in figures.items():
+        path = folder / f"{group}-{name}.png"
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # such a letter is drawn as a box
+            pdf = _as_pdf(figure) if logging.figures == "pdf" else None
+            figure.text(0.004, 0.004, literal(source, 80), size=7, color="grey", va="bottom")
+            png = _as_png(figure)
+        if _replace(path, png) or pdf:
+            _replace(path.with_suffix(".pdf"), pdf)
+        if logging.tensorboard:
+            events = Events()
+            events.png(0, f"{group}/{name}", png)
+            events.save_as(folder, path.stem)
+
+
+def _as_png(figure: Figure) -> bytes:
     canvas = FigureCanvasAgg(figure)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # such a letter is drawn as a box
-        canvas.draw()
+    canvas.draw()
     return encode_png(np.asarray(canvas.buffer_rgba())[..., :3])
 
 
-def save_figures(folder: Path, group: str, figures: Mapping[str, Figure], tensorboard: bool) -> None:
-    """Write `<group>-<name>.png` and log `<group>/<name>`, in place of the group's earlier figures."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for outdated in folder.glob(f"{group}-*.png"):
-        outdated.unlink()
-    events = Events()
-    for name, figure in figures.items():
-        content = _render(figure)
-        write_whole(folder / f"{group}-{name}.png", content)
-        events.png(0, f"{group}/{name}", content)
-    if tensorboard:
-        events.save_as(folder, group)
+def _as_pdf(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    with rc_context({"pdf.fonttype": 42}):  # TrueType, since publishers refuse the default Type 3
+        figure.savefig(buffer, format="pdf", metadata={"CreationDate": None})
+    return buffer.getvalue()
+
+
+def _replace(path: Path, content: bytes | None) -> bool:
+    """What another command drew under this name moves to `earlier/`. Returns whether anything changed."""
+    if path.is_file():
+        if (old := path.read_bytes()) == content:
+            return False
+        drawn = time.strftime("%Y%m%d-%H%M%S", time.localtime(path.stat().st_mtime))
+        kept = (
+            path.parent
+            / "earlier"
+            / f"{path.stem}-{drawn}-{hashlib.sha256(old).hexdigest()[:6]}{path.suffix}"
+        )
+        kept.parent.mkdir(exist_ok=True)
+        path.replace(kept)
+    if content:
+        write_whole(path, content)
+    return True

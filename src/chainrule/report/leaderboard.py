@@ -5,75 +5,26 @@ Nothing here reads a file, so runs that were trained in memory rank as stored on
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
+from chainrule.config.data import NamedData
+from chainrule.config.keys import option_names
 from chainrule.config.schema import REPEATS
-from chainrule.errors import UserError, did_you_mean
-from chainrule.problem import METRICS, higher_is_better
 from chainrule.report.columns import value_of, varying_keys
+from chainrule.report.order import Order
 from chainrule.runs.run import Run
 
 SIGNIFICANCE = 0.05
-# A regression's loss is in standard deviations of the rows that its targets' scale was fitted on.
-_TARGET_SCALE = ("init_from", "data.train_size")
+_OFFICIAL_TEST_ROWS = option_names(NamedData)
 
 
 def finished(runs: Sequence[Run]) -> list[Run]:
     return [run for run in runs if run.status == "finished"]
-
-
-class Order:
-    """Sorts metrics best first. `runs` are the finished runs to be compared, all on one data set."""
-
-    def __init__(self, runs: Sequence[Run], metric: str | None = None) -> None:
-        self.split = "val" if any("val/loss" in run.metrics for run in runs) else "train"
-        self._loss, self._unlike_losses = f"{self.split}/loss", _unlike_losses(runs)
-        allowed = [f"{self.split}/{name}" for name in METRICS[runs[0].task]]
-        self.metric = allowed[1] if metric is None else self._checked(metric, allowed)
-
-    def _checked(self, asked: str, allowed: list[str]) -> str:
-        metric = asked if "/" in asked else f"{self.split}/{asked}"
-        if metric.startswith("test/"):
-            raise UserError(
-                f"Ranking by {metric} would tune on the test rows, which only report. "
-                f"Choose from {', '.join(allowed)}."
-            )
-        if metric not in allowed:
-            raise UserError(f"These runs have no metric {asked}. {did_you_mean(metric, allowed)}")
-        if metric == self._loss and self._unlike_losses:
-            raise UserError(f"{metric} cannot rank runs {self._unlike_losses}. Use --metric {allowed[1]}.")
-        return metric
-
-    def key(self, metrics: Mapping[str, float]) -> tuple[float, float]:
-        """Lower is better. The loss breaks ties, where losses can be compared."""
-        return _cost(metrics, self.metric), 0.0 if self._unlike_losses else _cost(metrics, self._loss)
-
-    def sorted(self, runs: Sequence[Run]) -> list[Run]:
-        return sorted(runs, key=lambda run: self.key(run.metrics))
-
-
-def _unlike_losses(runs: Sequence[Run]) -> str:
-    """Why these runs' losses cannot be compared, if they cannot."""
-    if len(losses := sorted({run.loss for run in runs})) > 1:
-        return f"with different loss functions ({', '.join(losses)})"
-    for key in _TARGET_SCALE:
-        if runs[0].task == "regression" and len({run.value(key) for run in runs}) > 1:
-            return f"that differ in {key}, which sets the targets' scale"
-    return ""
-
-
-def _cost(metrics: Mapping[str, float], metric: str) -> float:
-    """A missing or undefined value is worst."""
-    value = metrics.get(metric, math.nan)
-    if not math.isfinite(value):
-        return math.inf
-    value = float(f"{value:.12g}")  # means that differ only by the order of their sums are a tie
-    return -value if higher_is_better(metric) else value
 
 
 class Repeats:
@@ -139,22 +90,47 @@ def paired_test(gains: list[float]) -> PairedTest:
 
 
 class Leaderboard:
-    """`runs` are all on one data set, and at least one of them finished."""
+    """`runs` are on one data set, and at least one has finished. `metric` overrules their objective."""
 
     def __init__(self, runs: Sequence[Run], metric: str | None = None) -> None:
-        self.runs, self.order = runs, Order(finished(runs), metric)
+        self.runs = [run for run in runs if run.status != "pruned"]
+        self.pruned = [run for run in runs if run.status == "pruned"]
+        self.order = Order(finished(runs), metric, among=runs)
         self.metric = self.order.metric
-        self.configs = group_repeats(runs)
+        self.configs = group_repeats(self.runs)
         self.configs.sort(key=lambda config: (not config.finished, self.order.key(config.means)))
 
     def winner(self) -> list[Run]:
         """What is served of the config that ranks first: all its folds, else its best seed. Best first."""
         runs = self.order.sorted(self.configs[0].finished)
-        return runs if len({run.value("data.fold") for run in runs}) > 1 else runs[:1]
+        return runs if len(self.by_fold(self.configs[0])) > 1 else runs[:1]
+
+    def by_fold(self, config: Repeats) -> list[list[Run]]:
+        """A config's finished runs on each fold, best first."""
+        folds = defaultdict(list)
+        for run in self.order.sorted(config.finished):
+            folds[run.value("data.fold")].append(run)
+        return list(folds.values())
 
     @cached_property
     def keys(self) -> list[str]:
-        return varying_keys(self.runs)
+        return varying_keys(self.runs + self.pruned)
+
+    @cached_property
+    def hides_test(self) -> bool:
+        """Where splits differ, one run's test rows validate another, and so help to choose among configs."""
+        scored = finished(self.runs) + self.pruned
+        return (
+            len({run.setting for run in scored}) > 1
+            and len({run.value("data.split_seed") for run in scored}) > 1
+            and any(_draws_test_rows(run) for run in scored)
+        )
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """Those whose means may be shown."""
+        found = dict.fromkeys(metric for config in self.configs for metric in config.means)
+        return [metric for metric in found if not (self.hides_test and metric.startswith("test/"))]
 
     @cached_property
     def tests(self) -> dict[int, PairedTest]:
@@ -163,6 +139,12 @@ class Leaderboard:
     def against(self, rank: int) -> dict[int, PairedTest]:
         """By rank, from 1: the configs below this one that share two repeats or more with it."""
         upper, *others = (config.by_repeat(self.metric) for config in self.configs[rank - 1 :])
-        sign = 1 if higher_is_better(self.metric) else -1
+        sign = 1 if self.order.maximizes(self.metric) else -1
         gains = ([sign * (lower[key] - upper[key]) for key in upper if key in lower] for lower in others)
         return {place: paired_test(each) for place, each in enumerate(gains, rank + 1) if len(each) > 1}
+
+
+def _draws_test_rows(run: Run) -> bool:
+    in_order = run.value("data.split") == "ordered" or run.value("data.time")
+    given = run.value("data.test_path") or run.value("data.name") in _OFFICIAL_TEST_ROWS
+    return "test/loss" in run.metrics and not (in_order or given)

@@ -1,12 +1,13 @@
 """The runs in a folder: which of them may be ranked together, and which are best."""
 
 from collections import defaultdict
+from itertools import zip_longest
 from pathlib import Path
 
 from chainrule.errors import UserError, did_you_mean
 from chainrule.phrases import counted, listed
 from chainrule.report.columns import as_label, as_text, printable
-from chainrule.report.leaderboard import Order, finished
+from chainrule.report.leaderboard import Leaderboard, finished
 from chainrule.runs.run import RECORD, Run, read_record, read_records
 
 _NAMED = 8
@@ -28,17 +29,36 @@ def read_runs(path: Path) -> tuple[list[Run], list[Path]]:
     raise UserError(f"{path} holds no runs. {way_out}")
 
 
-def best_runs(path: Path, count: int) -> list[Run]:
-    """Up to `count` finished runs of a run's folder or a sweep's, best first by the validation metric."""
+def read_leaderboard(path: Path, data: int = 1) -> Leaderboard:
+    """Of a run's folder or a sweep's. `data` picks among its data sets, of which 1 was last trained on."""
     runs, _ = read_runs(path)
-    comparable = on_data(runs, 1)
-    if not (candidates := finished(comparable)):
+    comparable = on_data(runs, data)
+    if not finished(comparable):
         statuses = " or ".join(sorted({run.status for run in comparable}))
-        where = " on the data last trained on" if len(comparable) < len(runs) else ""
+        where = f" on {data_phrase(data)}" if len(comparable) < len(runs) else ""
         raise UserError(
             f"{path} has no finished run{where}, only {statuses} ones. Name the folder of a finished run."
         )
-    return Order(candidates).sorted(candidates)[:count]
+    return Leaderboard(comparable)
+
+
+def served_runs(path: Path, data: int = 1) -> list[Run]:
+    """Of the config that ranks first: all its folds, else its best seed."""
+    return read_leaderboard(path, data).winner()
+
+
+def best_runs(path: Path, count: int, data: int = 1) -> list[Run]:
+    """Up to `count` finished runs, best first. A fold's score is mostly the luck of its rows, so folds are
+    taken config by config, and each of a config's folds once before any is taken twice."""
+    board = read_leaderboard(path, data)
+    if len({run.value("data.fold") for run in board.runs}) == 1:
+        return board.order.sorted(finished(board.runs))[:count]
+    turns = (turn for config in board.configs for turn in zip_longest(*board.by_fold(config)))
+    return [run for turn in turns for run in turn if run][:count]
+
+
+def data_phrase(number: int) -> str:
+    return "the data last trained on" if number == 1 else f"--data {number}"
 
 
 def group_by_data(runs: list[Run]) -> list[list[Run]]:
@@ -58,8 +78,8 @@ def on_data(runs: list[Run], number: int) -> list[Run]:
     return groups[number - 1]
 
 
-def left_out_note(path: Path) -> str | None:
-    return "\n".join(left_out_lines(read_runs(path)[0], 1)) or None
+def left_out_note(path: Path, data: int = 1) -> str | None:
+    return "\n".join(left_out_lines(read_runs(path)[0], data)) or None
 
 
 def left_out_lines(runs: list[Run], number: int) -> list[str]:
@@ -77,6 +97,10 @@ def left_out_lines(runs: list[Run], number: int) -> list[str]:
     if unnamed := len(groups) + 1 - len(lines):
         lines.append(f"  and {unnamed:,} more")
     return [*lines, "chainrule compare ranks any of them with --data N."]
+
+
+def source_of(runs: list[Run]) -> str:
+    return f"{counted(len(runs), 'run')} on {data_name(runs[0])}"
 
 
 def data_name(run: Run) -> str:

@@ -1,6 +1,6 @@
-"""Pictures of one run: where it errs, and how it divides a plane."""
+"""Pictures of the winner: where it errs, and how it divides a plane."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from matplotlib import colormaps
@@ -24,20 +24,26 @@ GRID = 200  # points along each side of the plane
 _COLORS = 10  # that can be told apart
 
 
-def run_figures(run: Run, dataset: Dataset) -> Iterator[tuple[str, Figure]]:
-    """On the rows that ranked the run. The test rows are kept for the final score."""
-    model, split = Model([read_checkpoint(run.folder)]), dataset.val or dataset.train
-    targets, predicted = model.targets, model.predict_prepared(split.x).decisions
-    caption = f"{len(split):,} {'validation' if dataset.val else 'training'} rows"
-    caption += f"\n{literal(run.folder.name, 56)}"
+def run_figures(runs: Sequence[Run], dataset_of: Callable[[Run], Dataset]) -> Iterator[tuple[str, Figure]]:
+    """Of one run, or one for each fold, on the rows that ranked each. The test rows only score."""
+    truths, decisions = [], []
+    for run in reversed(runs):  # ends with the first, whose plane is drawn
+        model, dataset = Model([read_checkpoint(run.folder)]), dataset_of(run)
+        targets, split = model.targets, dataset.val or dataset.train
+        truths.append(targets.to_own_units(split.y))
+        decisions.append(model.predict_prepared(split.x).decisions)
+    actual, predicted = np.concatenate(truths), np.concatenate(decisions)
+    rows, name = f"{'validation' if dataset.val else 'training'} rows", literal(run.folder.name, 56)
+    caption = f"{len(actual):,} {rows}\n" + (f"the winner's {len(runs)} folds" if len(runs) > 1 else name)
     if targets.task == "regression":
-        yield from _residual_figures(targets.to_own_units(split.y), predicted, targets, caption)
+        yield from _residual_figures(actual, predicted, targets, caption)
     elif targets.task == "multilabel":
-        yield "confusion", _label_outcomes(split.y > 0.5, predicted, targets.names, caption)
+        yield "confusion", _label_outcomes(actual > 0.5, predicted, targets.names, caption)
     else:
-        yield "confusion", confusion_matrix(split.y, predicted, targets.labels[0], caption)
+        yield "confusion", confusion_matrix(actual, predicted, targets.labels[0], caption)
         if dataset.problem.input_shape == (2,):
-            yield "decision_regions", _regions_in_own_units(model, split, f"Decision regions, and {caption}")
+            title = f"Decision regions, and {len(split):,} {rows}\n{name}"
+            yield "decision_regions", _regions_in_own_units(model, split, title)
 
 
 def _regions_in_own_units(model: Model, split: Split, title: str) -> Figure:

@@ -10,7 +10,7 @@ from chainrule.data import Dataset
 from chainrule.report import SUMMARY
 from chainrule.report.compare import print_ranking
 from chainrule.report.leaderboard import Leaderboard, finished
-from chainrule.report.ranking import group_by_data
+from chainrule.report.ranking import group_by_data, source_of
 from chainrule.runs.files import write_whole
 from chainrule.runs.identity import digest
 from chainrule.runs.run import Run
@@ -31,7 +31,7 @@ def summarize(
 
     stamp = sweep / SUMMARY / ".complete"  # holds a digest of all that the summary depends on
     states = sorted((run.folder.name, run.status, run.started) for run in runs)
-    current = digest([states, latest.data, logging.model_dump()]).encode()
+    current = digest([states, latest.data, board and board.metric, logging.model_dump()]).encode()
     is_stale = trained or not stamp.is_file() or stamp.read_bytes() != current
     if is_stale and (logging.tensorboard or logging.figures):
         with _attempt("the summary", []):
@@ -60,17 +60,17 @@ def _write(
             for run in chosen_runs(board, every=logging.monte_carlo == "all"):
                 write_monte_carlo(run, dataset_of(run), logging.probe_rows)
     if board and logging.figures:
+        folder, source = sweep / SUMMARY, source_of(board.runs)
         with _attempt("the sweep's pictures", failed):
             from chainrule.report.figures import save_figures
             from chainrule.report.sweep_figures import sweep_figures
 
-            save_figures(sweep / SUMMARY, "sweep", dict(sweep_figures(board)), logging.tensorboard)
+            save_figures(folder, "sweep", dict(sweep_figures(board)), logging, source)
         with _attempt("the best run's pictures", failed):
             from chainrule.report.run_figures import run_figures
 
-            best = board.order.sorted(finished(board.runs))[0]
-            figures = dict(run_figures(best, dataset_of(best)))
-            save_figures(sweep / SUMMARY, "best_run", figures, logging.tensorboard)
+            best = [runs[0] for runs in board.by_fold(board.configs[0])]  # one run, where there are no folds
+            save_figures(folder, "best_run", dict(run_figures(best, dataset_of)), logging, source)
     return not failed
 
 

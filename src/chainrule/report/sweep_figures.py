@@ -1,4 +1,4 @@
-"""Pictures of a sweep: the ranking metric against each key that varies."""
+"""Pictures of a sweep: its best configs' learning curves, and the objective against each key."""
 
 import math
 import re
@@ -6,20 +6,25 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from chainrule.report.columns import as_text, is_number
+from chainrule.report.columns import as_label, as_text, is_number, short_names
+from chainrule.report.dashboards import band, stored_curves
 from chainrule.report.figures import crowded, heat_map, literal, new_figure, room_for
 from chainrule.report.leaderboard import Leaderboard, Repeats
 
 GRID_LEVELS = 16  # a number with more values than this came from a search, and gets a scale
 NAMED_LEVELS = 40
+CURVES = 5
 
 
 def sweep_figures(board: Leaderboard) -> Iterator[tuple[str, Figure]]:
     metric = board.metric
     configs = [config for config in board.configs if math.isfinite(config.means.get(metric, math.nan))]
+    if sum(len(config.finished) for config in configs) > 1 and (curves := _learning_curves(board)):
+        yield "curves", curves
     if len(configs) < 2:
         return
     levels = {key: _levels(board.configs, key) for key in board.keys}
@@ -27,6 +32,49 @@ def sweep_figures(board: Leaderboard) -> Iterator[tuple[str, Figure]]:
         yield f"by_{re.sub(r'[^A-Za-z0-9_.]', '_', key)}", _against_key(configs, metric, key, values)
     if len(levels) == 2 and all(len(values) <= GRID_LEVELS for values in levels.values()):
         yield "heat_map", _against_both(board, levels)
+
+
+def _learning_curves(board: Leaderboard) -> Figure | None:
+    """The loss, and the objective beside it. None where the curves are lost."""
+    best = dict(enumerate(board.configs[:CURVES], 1))
+    stored = {rank: runs for rank, config in best.items() if (runs := stored_curves(config.finished))}
+    wanted = dict.fromkeys([f"{board.order.split}/loss", board.metric])
+    tags = [tag for tag in wanted if all(tag in run for runs in stored.values() for run in runs)]
+    if not stored or not tags:
+        return None
+    # A lone run is taken twice, which gives it a band of no width.
+    bands = {rank: band(runs if len(runs) > 1 else runs * 2, tags) for rank, runs in stored.items()}
+
+    title, step = "Learning curves of the best configs: mean ± standard deviation", 5.9  # inches
+    figure, axes = new_figure(title, bottom=0.7 + 0.22 * len(bands), right=0.3 + step * (len(tags) - 1))
+    for index, tag in enumerate(tags):
+        if index:
+            axes = figure.add_axes(axes.get_position().translated(step / figure.get_figwidth(), 0).bounds)
+        _draw_bands(
+            axes, {rank: (means[index], spreads[index]) for rank, (means, spreads, _) in bands.items()}
+        )
+        axes.set(xlabel="epoch", ylabel=literal(tag, 40))
+    keys = dict(zip(short_names(board.keys), board.keys, strict=True)).items()
+    settings = {
+        rank: ", ".join(f"{name}={as_label(best[rank].value(key))}" for name, key in keys) for rank in bands
+    }
+    labels = [f"#{rank}  {literal(text, 60 * len(tags))}" for rank, text in settings.items()]
+    place = 0.8 / figure.get_figwidth(), 0.15 / figure.get_figheight()
+    figure.legend(list(axes.lines), labels, loc=place, frameon=False, fontsize=9)
+    return figure
+
+
+def _draw_bands(axes: Axes, bands: dict[int, tuple[np.ndarray, np.ndarray]]) -> None:
+    late = []  # the first tenth of the epochs may leave the plot, or it would flatten all the rest
+    for rank, (mean, spread) in bands.items():
+        epochs, color = np.arange(1, len(mean) + 1), f"C{rank - 1}"
+        axes.plot(epochs, mean, "-" if len(mean) > 1 else "o", color=color, zorder=3 - rank / 10)
+        axes.fill_between(epochs, mean - spread, mean + spread, color=color, alpha=0.15, linewidth=0)
+        late += [*(mean - spread)[len(mean) // 10 :], *(mean + spread)[len(mean) // 10 :]]
+    if (finite := [value for value in late if math.isfinite(value)]) and (span := np.ptp(finite)):
+        axes.set_ylim(min(finite) - span / 10, max(finite) + span / 10)
+    axes.locator_params(nbins=5)
+    axes.locator_params("x", integer=True)
 
 
 def _levels(configs: list[Repeats], key: str) -> list[Any]:

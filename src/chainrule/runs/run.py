@@ -19,7 +19,7 @@ RECORD = "run.json"
 TRACEBACK = "traceback.txt"
 CURVES = "curves.json"
 
-Status = Literal["finished", "diverged", "failed", "interrupted"]
+Status = Literal["finished", "diverged", "failed", "interrupted", "pruned"]
 Curves = dict[str, list[float]]  # by tag, one value for each epoch
 
 
@@ -46,6 +46,8 @@ class Run:
     best_epoch: int = 0  # epochs count from 1
     # Of the kept weights: val/... and test/..., or train/... where there are no validation rows.
     metrics: dict[str, float] = field(default_factory=dict)
+    baseline: dict[str, float] = field(default_factory=dict)  # of always guessing the majority or the mean
+    maximize: dict[str, bool] = field(default_factory=dict)  # the direction of each of the user's own metrics
     note: str = ""  # why it diverged or failed
     started: float = 0.0  # Unix time
     versions: dict[str, str] = field(default_factory=software_versions)

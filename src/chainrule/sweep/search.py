@@ -18,7 +18,7 @@ from chainrule.config.cluster import Optuna
 from chainrule.config.schema import REPEATS
 from chainrule.errors import UserError, import_extra
 from chainrule.phrases import counted
-from chainrule.report.ranking import Order
+from chainrule.report.order import Order
 from chainrule.runs.run import Run
 
 Launch = Callable[[list[list[str]], int], list[Run]]  # takes jobs' overrides, and the first job's number

@@ -12,6 +12,7 @@ from chainrule.config.data import OwnData
 from chainrule.data import Dataset, data_label, dataset_for, write_split
 from chainrule.errors import UserError
 from chainrule.phrases import counted
+from chainrule.report.order import Order
 from chainrule.runs.checkpoint import BEST
 from chainrule.runs.files import DamagedFile, read_json, write_json
 from chainrule.runs.identity import digest, identify, one_for_each_dataset, set_aside_if_outdated
@@ -157,8 +158,9 @@ class Sweep:
             if summary and requested:
                 from chainrule.report.summary import summarize
 
-                _make_latest(requested, records)
-                logging = next(iter(self.runs.values())).config.logging
+                config = next(iter(self.runs.values())).config
+                _make_latest(requested, records, config.objective, checked=bool(self.pool))
+                logging = config.logging
                 summarize(self.path, records, requested, bool(self.pool), logging, self._dataset_of)
                 if logging.lesson:
                     from chainrule.presets import close_with_lesson
@@ -229,13 +231,19 @@ def _needs_redoing(record: Run) -> bool:
     return lost_its_weights or record.status == "failed"
 
 
-def _make_latest(requested: list[Run], records: Collection[Run]) -> None:
-    """`compare` and `predict` go by the data last trained on. A command that only skips counts too."""
-    latest = max(records, key=lambda record: record.started)
-    done = [record for record in requested if record.done]
-    if done and latest.data not in {record.data for record in requested}:
-        done[-1].started = max(time.time(), latest.started + 1e-3)  # another machine's clock may be ahead
-        done[-1].write()
+def _make_latest(requested: list[Run], records: Collection[Run], objective: str, checked: bool) -> None:
+    """`compare` and `predict` go by the last command's data and objective, even if it only skipped."""
+    by_start = sorted(records, key=attrgetter("started"))
+    latest_on = {record.data: record for record in by_start}
+    moved_on = by_start[-1].data not in {record.data for record in requested}
+    now = max(time.time(), by_start[-1].started)  # another machine's clock may be ahead
+    for data, record in {record.data: record for record in requested if record.done}.items():
+        if not checked and (ranked := [run for run in records if run.data == data and run.metrics]):
+            Order(ranked, objective)  # refuses one that cannot rank them
+        if moved_on or (latest_on[data].value("objective") or "auto") != objective:
+            record.started = now = now + 1e-3
+            record.values = {**record.values, "objective": objective}
+            record.write()
 
 
 def _announcement(runs: int, stacks: Sequence[PendingStack], device: str, path: Path) -> str:

@@ -8,6 +8,7 @@ from chainrule.config.schema import Config
 from chainrule.data import Dataset
 from chainrule.engine.backends.compiler import compiler_available, compiles_safely
 from chainrule.memory import host_memory
+from chainrule.report.order import check_objective
 from chainrule.runs.run import Run
 from chainrule.training.hardware import Hardware
 from chainrule.training.preflight import Shape, check_shape
@@ -83,6 +84,7 @@ class Planner:
             shape = self._shapes[key] = check_shape(configs, dataset_of(configs[0]), hardware)
             for run in group:
                 run.task, run.loss, run.params = shape.problem.task, shape.loss, shape.cost.parameters
+        check_objective(runs, [shape.problem for shape in self._shapes.values()])
 
     def stacks(self, runs: Sequence[Run]) -> list[tuple[list[Run], bool]]:
         """For any of the checked runs: each stack's runs, and whether compiling it would pay."""

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 from statistics import fmean
 from typing import Any
 
@@ -135,6 +136,9 @@ def _test_notes(tests: dict[int, PairedTest], upper: str) -> Iterator[str]:
 
 
 def _ranks(ranks: list[int]) -> str:
-    if len(ranks) > 2 and ranks[-1] - ranks[0] == len(ranks) - 1:
-        return f"#{ranks[0]} to #{ranks[-1]}"
-    return listed(f"#{rank}" for rank in ranks)
+    """As in `#2 to #7, #9`."""
+    parts = []
+    for _, pairs in groupby(enumerate(ranks), key=lambda pair: pair[1] - pair[0]):
+        stretch = [f"#{rank}" for _, rank in pairs]
+        parts += [f"{stretch[0]} to {stretch[-1]}"] if len(stretch) > 2 else stretch
+    return listed(parts)

@@ -115,11 +115,8 @@ def _replace(path: Path, content: bytes | None) -> bool:
         if (old := path.read_bytes()) == content:
             return False
         drawn = time.strftime("%Y%m%d-%H%M%S", time.localtime(path.stat().st_mtime))
-        kept = (
-            path.parent
-            / "earlier"
-            / f"{path.stem}-{drawn}-{hashlib.sha256(old).hexdigest()[:6]}{path.suffix}"
-        )
+        name = f"{path.stem}-{drawn}-{hashlib.sha256(old).hexdigest()[:6]}{path.suffix}"
+        kept = path.parent / "earlier" / name
         kept.parent.mkdir(exist_ok=True)
         path.replace(kept)
     if content:

@@ -13,8 +13,8 @@ from pandas import DataFrame
 
 from chainrule import interrupts
 from chainrule.config.defaults import configure
-from chainrule.config.schema import REPEATS, Config
-from chainrule.data import Dataset, examples_in_memory, is_table, prepare_dataset
+from chainrule.config.schema import REPEATS
+from chainrule.data import datasets_in_memory, is_table
 from chainrule.errors import UserError
 from chainrule.model import Model
 from chainrule.progress import Progress, progress
@@ -107,13 +107,7 @@ def fit(x: Any, y: Any, grid: Grid | None = None) -> Sweep:
             run.identity: run for run in (_run(p, "table" if is_table(x) else "arrays") for p in points)
         }.values()
     )
-    datasets: dict[str, Dataset] = {}
-
-    def dataset_of(config: Config) -> Dataset:
-        if (key := config.data.model_dump_json()) not in datasets:
-            datasets[key] = prepare_dataset(examples_in_memory(x, y, config.data), config.data)
-        return datasets[key]
-
+    dataset_of = datasets_in_memory(x, y)
     hardware = find_hardware(runs[0].config)
     if len(hardware.devices) > 1:
         raise UserError("fit trains on one device. For several, use chainrule.train(..., data=(x, y)).")

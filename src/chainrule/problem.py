@@ -46,6 +46,9 @@ class Problem:
     outputs: int  # classes, labels or regression targets
     class_counts: tuple[int, ...] = ()  # training rows of each class
     target_scale: tuple[float, ...] = ()  # user's units in one unit of each prepared regression target
+    # An amount is output · target_scale + target_mean or, with `log_target`, the exponential of that.
+    target_mean: tuple[float, ...] = ()
+    log_target: bool = False
     # Images stay in bytes until a batch is taken: feature = byte · scale + shift, per channel.
     pixel_scale: tuple[float, ...] = ()
     pixel_shift: tuple[float, ...] = ()

@@ -7,7 +7,15 @@ import pytest
 import torch
 
 from chainrule import UserError
-from chainrule.data import examples_in_memory, is_table, load_dataset, prepare_dataset, store_in_memory
+from chainrule.data import (
+    datasets_in_memory,
+    examples_in_memory,
+    is_table,
+    load_dataset,
+    prepare_dataset,
+    store_in_memory,
+)
+from chainrule.runs.checkpoint import Checkpoint
 
 X, Y = np.random.default_rng(0).normal(5, 3, (60, 4)), np.array(["a", "b", "c"] * 20)
 
@@ -65,3 +73,15 @@ def test_stored_rows_are_written_once_and_read_back(in_memory, compose, customer
     assert len(list(folder.iterdir())) == 2
     stored = compose(*store_in_memory(customers, folder), "data.target=y")
     assert_same(load_dataset(stored.data), in_memory(x, customers.y))
+
+
+def test_rows_in_memory_inherit_a_stored_runs_preparation(compose, customers, tmp_path):
+    config, x = compose("data=table"), customers.drop(columns="y")
+    first = datasets_in_memory(x, customers.y)(config)
+    Checkpoint(config, first.problem, first.preparation, {}, 1).write(tmp_path)
+    dataset_of, later = (
+        datasets_in_memory(x[:30], customers.y[:30]),
+        compose("data=table", f"init_from='{tmp_path}'"),
+    )
+    assert dataset_of(later).preparation == first.preparation != dataset_of(config).preparation
+    assert dataset_of(later) is dataset_of(later)

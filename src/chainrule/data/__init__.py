@@ -1,7 +1,7 @@
 """From a `data` config, or from rows in memory, to arrays that are ready to train on. No torch here."""
 
 from chainrule.data.dataset import Dataset, Examples, Split, write_split
-from chainrule.data.in_memory import examples_in_memory, is_table, store_in_memory
+from chainrule.data.in_memory import datasets_in_memory, examples_in_memory, is_table, store_in_memory
 from chainrule.data.loading import (
     data_label,
     dataset_for,
@@ -22,6 +22,7 @@ __all__ = [
     "Targets",
     "data_label",
     "dataset_for",
+    "datasets_in_memory",
     "examples_in_memory",
     "fingerprint",
     "is_table",

@@ -47,6 +47,7 @@ class Split:
     y: np.ndarray  # (rows,) int64 classes, else (rows, outputs) float32
     rows: np.ndarray  # (rows,) where each row stands in its source, from 0
     files: np.ndarray | None = None  # (rows,) the names of image files
+    weights: np.ndarray | None = None  # (rows,) float32, with a mean of 1 over the training rows
 
     def __len__(self) -> int:
         return len(self.x)

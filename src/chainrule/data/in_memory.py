@@ -3,14 +3,18 @@
 import hashlib
 import io
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from chainrule.config.data import DataConfig, Table
+from chainrule.config.schema import Config
 from chainrule.data import arrays
-from chainrule.data.dataset import Examples
+from chainrule.data.dataset import Dataset, Examples
+from chainrule.data.loading import AFTER_READING, prepare_dataset
+from chainrule.data.preprocessor import Preprocessor
 from chainrule.errors import UserError
 from chainrule.runs.files import write_whole
 
@@ -23,7 +27,28 @@ def is_table(x: Any) -> bool:
     return hasattr(x, "columns")
 
 
-def examples_in_memory(x: Any, y: Any, config: DataConfig) -> Examples:
+def datasets_in_memory(x: Any, y: Any) -> Callable[[Config], Dataset]:
+    """What `dataset_for` is for files: the rows are read once, and each data set is prepared once."""
+    examples: dict[object, Examples] = {}
+    datasets: dict[object, Dataset] = {}
+
+    def read(config: DataConfig, *stored: Preprocessor) -> Examples:
+        if (key := (config.model_dump_json(exclude=AFTER_READING), repr(stored))) not in examples:
+            examples[key] = examples_in_memory(x, y, config, *stored)
+        return examples[key]
+
+    def dataset_of(config: Config) -> Dataset:
+        if (key := (config.data.model_dump_json(exclude={"batch_size"}), config.init_from)) not in datasets:
+            if config.init_from:
+                from chainrule.data.inherited import inherited_examples
+            rows = inherited_examples(config, read) if config.init_from else read(config.data)
+            datasets[key] = prepare_dataset(rows, config.data)
+        return datasets[key]
+
+    return dataset_of
+
+
+def examples_in_memory(x: Any, y: Any, config: DataConfig, stored: Preprocessor | None = None) -> Examples:
     """As a file of these rows would be read. `config` is a `Table` for a DataFrame, else `Arrays`."""
     if not isinstance(config, Table):
         return arrays.examples_of({"train": _arrays(x, y)}, config.task)
@@ -31,7 +56,7 @@ def examples_in_memory(x: Any, y: Any, config: DataConfig) -> Examples:
     from chainrule.data.tables.formats import frame_table
 
     frame, targets = _frame(x, y)
-    return tables.examples_of({"train": frame_table(frame)}, targets, config)
+    return tables.examples_of({"train": frame_table(frame)}, targets, config, stored)
 
 
 def store_in_memory(data: Any, folder: Path) -> list[str]:

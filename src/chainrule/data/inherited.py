@@ -1,7 +1,7 @@
 """Weights mean something only under their own preprocessor, so `init_from` brings it along."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal, InvalidOperation
@@ -14,7 +14,6 @@ import polars as pl
 from chainrule.config.data import Arrays, DataConfig, Images, Table
 from chainrule.config.schema import Config
 from chainrule.data.dataset import Examples
-from chainrule.data.loading import read_examples
 from chainrule.data.preprocessor import Features, Pixels, Preprocessor, Scaled, shapes_agree
 from chainrule.data.tables.encoding import TableFeatures, UnseenValues
 from chainrule.data.tables.parsing import category_keys
@@ -24,10 +23,11 @@ from chainrule.phrases import counted, dimensions, listed
 from chainrule.runs.checkpoint import read_checkpoint
 
 
-def inherited_examples(config: Config) -> Examples:
+def inherited_examples(config: Config, read: Callable[..., Examples]) -> Examples:
+    """`read` takes a `data` config and, for a table, the stored preprocessor."""
     checkpoint = read_checkpoint(Path(config.init_from or ""))
     stored = Preprocessor.from_plain(checkpoint.preparation)
-    examples = _read(config.data, stored)
+    examples = _read(read, config.data, stored)
     if (source := checkpoint.config.data.name) != config.data.name:
         note = f"The run of init_from was trained on data={source}, and its outputs are reused"
         examples = replace(examples, notes=(*examples.notes, note))
@@ -37,18 +37,18 @@ def inherited_examples(config: Config) -> Examples:
         raise UserError(f"init_from={config.init_from} does not fit this data: {error}") from None
 
 
-def _read(config: DataConfig, stored: Preprocessor) -> Examples:
+def _read(read: Callable[..., Examples], config: DataConfig, stored: Preprocessor) -> Examples:
     """What the config leaves to the data, the stored run decides: part of the rows may suggest otherwise."""
     shape = stored.features.shape
     if isinstance(config, Table) and stored.features.kind == "table":
-        return read_examples(config, stored)
+        return read(config, stored)
     if isinstance(config, Images) and len(shape) == 3 and shape[0] in (1, 3):
         sizes = {"channels": shape[0], "image_size": list(shape[1:])}
         config = config.model_copy(update={k: v for k, v in sizes.items() if getattr(config, k) == "auto"})
     if isinstance(config, Arrays) and config.task == "auto":
         with suppress(UserError):
-            return read_examples(config.model_copy(update={"task": stored.targets.task}))
-    return read_examples(config)
+            return read(config.model_copy(update={"task": stored.targets.task}))
+    return read(config)
 
 
 def _matched_inputs(examples: Examples, stored: Features, config: DataConfig) -> Examples:

@@ -23,7 +23,7 @@ from chainrule.runs.checkpoint import checkpoint_path
 
 T = TypeVar("T")
 
-_AFTER_READING = set(CommonData.model_fields) - {"task"}  # keys that act once a source has been read
+AFTER_READING = set(CommonData.model_fields) - {"task"}  # keys that act once a source has been read
 _MOST_ENTRIES = 64
 _IDLE_BYTES = 2**27  # what stays cached between calls from Python
 _cache: dict[object, tuple[Any, int]] = {}  # a value and its bytes, the least recently used first
@@ -38,7 +38,7 @@ def dataset_for(config: Config) -> Dataset:
     from chainrule.data.inherited import inherited_examples
 
     start = checkpoint_path(Path(config.init_from))
-    return _dataset(config.data, lambda: inherited_examples(config), _stamp(start))
+    return _dataset(config.data, lambda: inherited_examples(config, read_examples), _stamp(start))
 
 
 def load_dataset(config: DataConfig) -> Dataset:
@@ -140,7 +140,7 @@ def _size(value: Any) -> int:
 
 def _source_key(config: DataConfig) -> tuple[str, str]:
     """Changes with the way of reading, and whenever a file does."""
-    reading = config.model_dump_json(exclude=_AFTER_READING)
+    reading = config.model_dump_json(exclude=AFTER_READING)
     taken, stamps = _listings.get(reading, (-math.inf, ""))
     # Every run of a sweep asks, and listing a folder of images again for each would take minutes.
     if time.monotonic() > taken + _LISTING_SECONDS:
@@ -179,6 +179,8 @@ def _problem(preprocessor: Preprocessor, train: Split) -> Problem:
         targets.outputs,
         class_counts=tuple(counts),
         target_scale=tuple(targets.scale),
+        target_mean=tuple(targets.mean),
+        log_target=targets.log,
         pixel_scale=tuple(scale),
         pixel_shift=tuple(shift),
     )

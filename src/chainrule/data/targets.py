@@ -1,6 +1,7 @@
 """What the outputs stand for, and which task that makes."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +19,10 @@ class Targets:
     names: list[str]
     # For each target, its labels as the user wrote them: the classes, or a label's "no" and "yes".
     labels: list[list[str]] = field(default_factory=list)
-    # Of regression: the network learns (value - mean) / scale.
+    # Of regression: the network learns (value - mean) / scale, with `log` of the value's logarithm.
     mean: list[float] = field(default_factory=list)
     scale: list[float] = field(default_factory=list)
+    log: bool = False
 
     @property
     def outputs(self) -> int:
@@ -29,12 +31,19 @@ class Targets:
     def from_own_units(self, y: np.ndarray) -> np.ndarray:
         """As the network learns them."""
         if self.task == "regression":
-            y = (y - np.array(self.mean)) / np.array(self.scale)
+            y = ((np.log(y) if self.log else y) - np.array(self.mean)) / np.array(self.scale)
         return np.ascontiguousarray(y, np.int64 if self.task == "classification" else np.float32)
 
-    def to_own_units(self, outputs: np.ndarray) -> np.ndarray:
-        """Undoes `from_own_units` for amounts. Classes and labels stay as they are."""
-        return outputs * np.array(self.scale) + np.array(self.mean) if self.task == "regression" else outputs
+    def to_own_units(self, outputs: Any) -> Any:
+        """Undoes `from_own_units` for (rows, targets) amounts, in an array or a tensor."""
+        if self.task != "regression":
+            return outputs
+        is_array = isinstance(outputs, np.ndarray)
+        scale, mean = map(np.array if is_array else outputs.new_tensor, (self.scale, self.mean))
+        amounts = outputs * scale + mean
+        if not self.log:
+            return amounts
+        return np.exp(amounts) if is_array else amounts.exp()
 
     def describe(self, y: np.ndarray) -> str:
         if self.task == "regression":

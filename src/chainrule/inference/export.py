@@ -25,13 +25,12 @@ class _Exported(nn.Module):
         super().__init__()
         self.network = model.predictor.network.to_torch(0).float()
         self.loss = model.predictor.loss
-        self.scale = nn.Buffer(torch.tensor(model.targets.scale))
-        self.mean = nn.Buffer(torch.tensor(model.targets.mean))
+        self.targets = model.targets
 
     def forward(self, features: Tensor) -> dict[str, Tensor]:
         logits = self.network(features)
         if self.loss.task == "regression":
-            return {"prediction": logits * self.scale + self.mean}
+            return {"prediction": self.targets.to_own_units(logits)}
         scores = logits.T[None]  # a stack of one, with the rows last
         probabilities = self.loss.probabilities(scores)
         outputs = {} if probabilities is None else {"probabilities": probabilities[0].T}

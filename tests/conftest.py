@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import subprocess
 import sys
@@ -11,6 +12,10 @@ import chainrule
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection between two stacks would walk all of torch
 
 
 def pytest_runtest_setup(item):

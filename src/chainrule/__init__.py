@@ -28,16 +28,19 @@ def train(*overrides: str, data: Any = None) -> "DataFrame":
 
     `data` is a DataFrame or a pair `(x, y)`. It is stored in `<output_dir>/.data`, named by its content.
     """
+    from chainrule.data import release_datasets
     from chainrule.interrupts import Interrupted
-    from chainrule.process import working_directory_on_path
+    from chainrule.process import printable_output, working_directory_on_path
     from chainrule.runs.results import result_rows
     from chainrule.sweep import sweep
 
     try:
-        with working_directory_on_path():
+        with working_directory_on_path(), printable_output():
             records = sweep.train(["-m", *overrides], data)
     except Interrupted:
         raise KeyboardInterrupt from None
+    finally:
+        release_datasets()
     from pandas import DataFrame
 
     return DataFrame(result_rows(records or []))

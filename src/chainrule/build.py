@@ -188,6 +188,8 @@ def build_predictor(configs: Sequence[Config], problem: Problem) -> Predictor:
 
 def load_predictor(checkpoints: Sequence[Checkpoint]) -> Predictor:
     """Stored runs that can share a stack."""
+    for checkpoint in checkpoints:
+        checkpoint.require_same_code()
     predictor = build_predictor([checkpoint.config for checkpoint in checkpoints], checkpoints[0].problem)
     predictor.load_runs([checkpoint.weights for checkpoint in checkpoints])
     return predictor

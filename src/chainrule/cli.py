@@ -1,17 +1,20 @@
 """The `chainrule` command. Each subcommand imports what it needs, so that none waits for torch in vain."""
 
 import argparse
+import atexit
 import gc
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from chainrule import interrupts
 from chainrule.errors import UserError, disk_is_full
-from chainrule.process import heavy_imports, tune_process, working_directory_on_path
+from chainrule.phrases import printable
+from chainrule.process import heavy_imports, printable_output, tune_process, working_directory_on_path
 
 
 def _train(argv: Sequence[str]) -> int:
@@ -131,19 +134,37 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KEY=VALUE",
         help="how to read the input, as data.decimal=comma",
     )
+    parser.set_defaults(commands=list(commands.choices))
     return parser
 
 
-def _dispatch(argv: Sequence[str]) -> int:
-    takes_overrides = {"train": _train, "gradcheck": _gradcheck}  # Hydra reads their arguments
-    if argv and argv[0] in takes_overrides:
-        return takes_overrides[argv[0]](argv[1:])
-    args = _parser().parse_args(argv)
-    for module in getattr(args, "modules", []):
-        from chainrule.config.classes import import_module
+def _complete(argv: Sequence[str]) -> int:
+    """The shell's completion calls `chainrule -sc query=SHELL`, and Hydra knows nothing of subcommands."""
+    program, _, rest = os.environ.get("COMP_LINE", "chainrule train ").partition(" ")
+    command, space, overrides = rest.lstrip().partition(" ")
+    if not space:
+        print(*(name for name in _parser().get_default("commands") if name.startswith(command)), sep="\n")
+    elif command in _TAKES_OVERRIDES:
+        os.environ["COMP_LINE"] = f"{program} {overrides}"
+        return _train(argv)
+    return 0
 
-        import_module(module)
-    args.run(args)
+
+_TAKES_OVERRIDES = {"train": _train, "gradcheck": _gradcheck}  # Hydra reads their arguments
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    if argv and argv[0] in ("-sc", "--shell-completion"):
+        return _complete(argv)
+    args = None if argv and argv[0] in _TAKES_OVERRIDES else _parser().parse_args(argv)
+    with working_directory_on_path(), printable_output():
+        if args is None:
+            return _TAKES_OVERRIDES[argv[0]](argv[1:])
+        for module in getattr(args, "modules", []):
+            from chainrule.config.classes import import_module
+
+            import_module(module)
+        args.run(args)
     return 0
 
 
@@ -151,8 +172,7 @@ def run(argv: Sequence[str]) -> int:
     """Run a command, and return its exit status."""
     status = 1
     try:
-        with working_directory_on_path():
-            return _dispatch(argv)
+        return _dispatch(argv)
     except UserError as error:
         message = str(error)
     except (interrupts.Interrupted, KeyboardInterrupt):
@@ -165,15 +185,29 @@ def run(argv: Sequence[str]) -> int:
         message = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
         if disk_is_full(error):
             message += " Finished runs are safe: make room on the disk, and run the same command again."
-    print(f"chainrule: {message}", file=sys.stderr)
+    print(f"chainrule: {printable(message)}", file=sys.stderr)
     return status
+
+
+def _exit_at_once(status: list[int]) -> None:
+    """Taking torch's modules apart takes a sixth of a second. Only the user's own might hold an open file."""
+    if status and "torch" in sys.modules:
+        from chainrule.config.classes import own_modules
+
+        if not own_modules():
+            with suppress(OSError):
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(status[0])
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' labels may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     tune_process()
-    status = run(sys.argv[1:])
+    status: list[int] = []
+    atexit.register(_exit_at_once, status)  # now, so that it runs after the libraries' own handlers
+    status.append(run(sys.argv[1:]))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a late Ctrl-C would land in torch's teardown
     gc.freeze()  # or the exit would walk all that the compiler has made
-    sys.exit(status)
+    sys.exit(status[0])

@@ -6,9 +6,14 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+from chainrule.phrases import printable
+
 
 class UserError(Exception):
     """Input is refused. The message names the cause and the way out."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 def did_you_mean(word: object, options: Iterable[object]) -> str:

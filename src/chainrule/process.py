@@ -1,4 +1,4 @@
-"""The settings of a process that is ours: the command's or a worker's. The Python calls change none."""
+"""The process's state. The command and its workers tune theirs; a Python call puts back what it changes."""
 
 import ctypes
 import gc
@@ -6,10 +6,14 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
+from typing import Any, TextIO, cast
 
 from platformdirs import user_cache_path
+
+from chainrule.memory import core_limit
+from chainrule.phrases import printable
 
 _tuned = False
 
@@ -27,6 +31,9 @@ def tune_process() -> None:
     gc.set_threshold(100_000)  # at the default, a sweep's configs are walked over and over
     # OpenMP's threads spin for milliseconds between kernels, which stalls them all once a core is shared.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    if cores := core_limit():  # torch and polars would start a thread for each of the host's
+        for name in ("OMP_NUM_THREADS", "POLARS_MAX_THREADS"):
+            os.environ.setdefault(name, str(cores))
     if " " not in (folder := str(compile_cache())):  # torch does not quote it for the C++ compiler
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", folder)
     if platform.libc_ver()[0] == "glibc":  # it would unmap large blocks, and each step fault them in again
@@ -58,3 +65,23 @@ def working_directory_on_path() -> Iterator[None]:
     finally:
         if added and folder in sys.path:
             sys.path.remove(folder)
+
+
+class _Printable:
+    def __init__(self, stream: TextIO) -> None:
+        self.rich_proxied_file = stream  # by this name, rich draws the progress bar on the stream itself
+
+    def write(self, text: str) -> int:
+        self.rich_proxied_file.write(printable(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.rich_proxied_file, name)
+
+
+@contextmanager
+def printable_output() -> Iterator[None]:
+    """Spells out the escape codes in all that the block prints, such as labels and the names of files."""
+    out, errors = (cast(TextIO, stream and _Printable(stream)) for stream in (sys.stdout, sys.stderr))
+    with redirect_stdout(out), redirect_stderr(errors):
+        yield

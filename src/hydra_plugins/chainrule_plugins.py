@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hydra._internal.core_plugins import file_config_source
@@ -39,6 +40,21 @@ class BuiltInSource(file_config_source.FileConfigSource):
         return result
 
 
+class OwnSource(file_config_source.FileConfigSource):
+    """A folder of the user's configs."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "chainrule-own"
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        from chainrule.sweep.arguments import check_yaml
+
+        if self.is_config(config_path):
+            check_yaml(Path(self.path, self._normalize_file_name(config_path)))
+        return super().load_config(config_path)
+
+
 def _our_task(function: TaskFunction, context: HydraContext, config: DictConfig) -> "Task":
     from chainrule.sweep.app import Task
 
@@ -70,8 +86,7 @@ class StackedSweeper(Sweeper):
 
     def sweep(self, arguments: list[str]) -> Any:
         assert self.launcher
-        preset = [f"{key}={value}" for key, value in self.params.items()]
-        return self.task.sweep(preset + arguments, self.launcher)  # the command line wins
+        return self.task.sweep(dict(self.params), arguments, self.launcher)
 
 
 _store = partial(ConfigStore.instance().store, name="stacked", provider="chainrule")

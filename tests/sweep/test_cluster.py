@@ -66,6 +66,23 @@ def test_the_keys_reach_sbatch_and_its_refusal_is_explained(train, slurm):
     assert {f"#SBATCH --{option}" for option in options} <= set((slurm / "script").read_text().splitlines())
 
 
+def test_no_variable_overrules_a_key(train, slurm, monkeypatch):
+    kept = {"SLURM_CONF", "SBATCH_ACCOUNT"}
+    dropped = {
+        "SBATCH_PARTITION",
+        "SBATCH_TIMELIMIT",
+        "SLURM_MEM_PER_CPU",
+        "SLURM_NTASKS",
+        "SRUN_CPUS_PER_TASK",
+    }
+    for name in kept | dropped:
+        monkeypatch.setenv(name, "100000")
+    with pytest.raises(UserError, match="Slurm refused"):
+        train(*SLURM, "cluster.partition=closed")
+    assert set((slurm / "variables").read_text().split()) & (kept | dropped) == kept
+    assert kept | dropped <= os.environ.keys()
+
+
 def test_a_path_that_slurm_would_read_as_a_pattern_is_refused(train, slurm):
     with pytest.raises(UserError, match="no %"):
         train(*SLURM, "name=100%j")

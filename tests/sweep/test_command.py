@@ -3,6 +3,7 @@
 import csv
 import gc
 import importlib
+import json
 import os
 import re
 import shutil
@@ -22,6 +23,7 @@ import chainrule
 from chainrule import UserError, cli
 from chainrule.engine.stack import Stack
 from chainrule.runs.identity import folder_name, label
+from chainrule.runs.run import read_records
 
 QUICK = ["logging.figures=false", "logging.monte_carlo=none", "trainer.max_epochs=2"]
 REPOSITORY = Path(__file__).parents[2]
@@ -239,3 +241,104 @@ def test_an_installed_copy_works_outside_the_checkout(source, tmp_path):
     )
     assert [row["status"] for row in rows(empty / "outputs" / "digits-mlp")] == ["finished"] * 2
     assert str(site) in next(empty.glob("outputs/*/*/.hydra/hydra.yaml")).read_text()
+
+
+def test_a_checkpoint_that_is_cut_short_or_altered_is_trained_again(train, sweep):
+    short, altered, _ = (sweep / run / "best.ckpt" for run in train("seed=0,1,2", *QUICK).run)
+    before, content = stamps(sweep), altered.read_bytes()
+    short.write_bytes(content[:1000])
+    altered.write_bytes(content[:9000] + b"\1" * 8 + content[9008:])
+    train("seed=0,1,2", *QUICK)
+    assert len(before.items() & stamps(sweep).items()) == 1
+    assert chainrule.load(sweep, ensemble=3)
+
+
+def test_a_copied_run_counts_once(train, sweep):
+    runs = list(train("seed=0,1", *QUICK).run)
+    for name in ("backup", f"{runs[0]} copy", f"a-{runs[0]}"):
+        shutil.copytree(sweep / runs[0], sweep / name)
+    assert [run.folder.name for run in read_records(sweep)[0]] == runs
+    assert list(train("seed=0,1", "rerun=true", *QUICK).run) == runs
+
+
+def test_a_rerun_replaces_records_from_a_clock_that_is_ahead(train, sweep):
+    train("seed=0,1", *QUICK)
+    for run in read_records(sweep)[0]:
+        run.started += 3600
+        run.write()
+    before = stamps(sweep)
+    train("seed=0,1", "rerun=true", *QUICK)
+    assert not before.items() & stamps(sweep).items()
+    train("data=moons", *QUICK)
+    assert len(chainrule.load(sweep).classes) == 2
+
+
+@pytest.mark.parametrize(
+    "field", [{"metrics": None}, {"status": "fine"}, {"config": []}, {"started": "soon"}]
+)
+def test_a_record_with_a_wrong_field_is_damaged(train, sweep, field):
+    path = sweep / train(*QUICK).run[0] / "run.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | field))
+    assert read_records(sweep) == ([], [path.parent])
+
+
+def test_nothing_in_a_sweep_s_folder_leads_a_write_outside_it(train, sweep, tmp_path):
+    train(*QUICK)
+    (run,), outside = read_records(sweep)[0], tmp_path / "outside"
+    outside.mkdir()
+    for name in ("../../outside", str(outside), "..", "", 3):
+        shutil.rmtree(sweep)
+        (sweep / ".stacks").mkdir(parents=True)
+        stack = {"format": 1, "members": {run.identity: name}, "compiled": False}
+        (sweep / ".stacks" / "a-0.json").write_text(json.dumps(stack))
+        assert train(*QUICK).run[0] == run.folder.name
+    for link in (run.folder, sweep / ".stacks"):
+        shutil.rmtree(sweep)
+        sweep.mkdir()
+        link.symlink_to(outside)
+        with pytest.raises(UserError, match="is a link"):
+            train(*QUICK)
+    assert not list(outside.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_results_are_on_the_disk_before_the_saved_state_goes(train, sweep, monkeypatch):
+    flushed = set()
+
+    def fsync(descriptor):
+        if list(sweep.glob(".stacks/*.ckpt")):
+            flushed.add(Path(f"/proc/self/fd/{descriptor}").readlink())
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    for run in train("seed=0,1", "trainer.checkpoint_seconds=0", *QUICK).run:
+        assert {sweep / run / name for name in ("", "best.ckpt", "run.json", "curves.json")} <= flushed
+
+
+def test_escape_codes_in_the_user_s_text_are_spelled_out(train, tmp_path, capsys):
+    code = "\x1b]0;title\x07\x9b2J"
+    (tmp_path / "t.csv").write_text(
+        f"a{code},y\n" + "".join(f"{i / 7},{'uv'[i % 2]}{code}\n" for i in range(40))
+    )
+    table = ("data=table", f"data.path={tmp_path / 't.csv'}")
+    train(*table, "data.target=y", *QUICK)
+    assert cli.run(["train", *table, "data.target=zzz"]) == 1
+    for printed in capsys.readouterr():
+        assert "x1b]0;title" in printed and not set("\x1b\x07\x9b") & set(printed)
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_a_run_records_its_commit_notes_and_vars(train, sweep, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "code.txt").write_text("1")
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for line in ("init -q", "add code.txt", "commit -q -m first"):
+        subprocess.run([*git, *line.split()], check=True)
+    commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    results = train("+vars.rate=0.1,0.2", "optim.lr=${vars.rate}", "notes=first try, at 10% (or so)", *QUICK)
+    assert "as 1 stack" in capsys.readouterr().out
+    assert list(results["vars.rate"]) == list(results["optim.lr"]) == [0.1, 0.2]
+    assert set(results["notes"]) == {"first try, at 10% (or so)"}
+
+    (tmp_path / "code.txt").write_text("2")
+    train("+vars.rate=0.1,0.3", "optim.lr=${vars.rate}", "notes=other", *QUICK)
+    assert [run.commit for run in read_records(sweep)[0]] == [commit, commit, f"{commit}-dirty"]

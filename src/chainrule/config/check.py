@@ -37,6 +37,8 @@ def unknown_key(key: str) -> UserError:
             f"{key} belongs to {group}={' or '.join(owners[key])}, and a run here has another {group}. "
             f"Leave the key out, or train each {group} in a command of its own under one name=..."
         )
+    if group == "vars":
+        return UserError(f"{key} is new, so add it with +{key}=...")
     if key == "experiment":
         return UserError("An experiment's file must begin with the line: # @package _global_")
     if key in owners:

@@ -111,20 +111,20 @@ class TableFormat(Section):
     encoding: Text = "utf-8"
     separator: Literal["tab", "space"] | Annotated[str, Field(min_length=1, max_length=1)] | None = None
     header_row: Count | None = None  # from 1
-    sheet: Text | None = None
+    sheet: Verbatim[Text | None] = None
     decimal: Literal["auto", "point", "comma"] = "auto"
     date_order: Literal["auto", "day_first", "month_first"] = "auto"
-    missing: Texts = []  # cells that mean no value, besides blank, NA, n/a, NaN, null and ?
-    not_missing: Texts = []  # those of the usual ones that are values here
+    missing: Verbatim[Texts] = []  # cells that mean no value, besides blank, NA, n/a, NaN, null and ?
+    not_missing: Verbatim[Texts] = []  # those of the usual ones that are values here
 
 
 class Table(OwnData, TableFormat):
     name: Literal["table"]
     # Columns, by name or pattern.
     target: Verbatim[Text | list[Text] | None] = None
-    ignore: SameData[Texts] = []
-    categorical: SameData[Texts] = []
-    numeric: SameData[Texts] = []
+    ignore: SameData[Verbatim[Texts]] = []
+    categorical: SameData[Verbatim[Texts]] = []
+    numeric: SameData[Verbatim[Texts]] = []
     max_categories: SameData[Count] = 100  # of one column
 
 

@@ -122,6 +122,8 @@ class Config(Section):
     cluster: Incidental[ClusterConfig]
     search: Incidental[SearchConfig]
     rerun: Incidental[bool] = False  # true replaces finished runs
+    vars: PerRun[dict[str, Any]] = {}  # the user's own values, for interpolation and as columns
+    notes: PerRun[Incidental[Text | None]] = None
 
     def stack_key(self) -> str:
         """Equal for runs that can share a stack."""

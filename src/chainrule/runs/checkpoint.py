@@ -1,15 +1,19 @@
 """Stored tensors: `best.ckpt`, and the state that an interrupted stack resumes from."""
 
 import io
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from chainrule.config.classes import named_code
 from chainrule.config.schema import Config
+from chainrule.config.user_code import UserCode
 from chainrule.errors import UserError
+from chainrule.phrases import listed
 from chainrule.problem import Problem
 from chainrule.runs.files import DamagedFile, check_format, write_whole
-from chainrule.runs.run import software_versions
+from chainrule.runs.run import software_versions, stored_config
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,21 +28,28 @@ def save_tensors(path: Path, content: dict[str, Any]) -> None:
     # Through a buffer, so that a full disk is an OSError and not an assertion inside torch.
     buffer = io.BytesIO()
     torch.save({"format": FORMAT, "versions": software_versions(), **content}, buffer)
-    write_whole(path, buffer.getbuffer())
+    # A stack's state replaces hours of work, so it has to be on the disk before the old one goes.
+    write_whole(path, buffer.getbuffer(), durable=path.name != BEST)
+
+
+def is_intact(path: Path) -> bool:
+    """By the archive's checksums, which torch.load does not verify."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except Exception:  # a damaged archive raises nearly anything
+        return False
 
 
 def load_tensors(path: Path) -> dict[str, Any]:
-    import zipfile
-
     import torch
 
     try:
-        with zipfile.ZipFile(path) as archive:
-            intact = archive.testzip() is None  # torch.load does not verify the checksums
-        content = dict(torch.load(path, map_location="cpu", weights_only=True)) if intact else {}
+        with path.open("rb") as file:
+            content = dict(torch.load(file, map_location="cpu", weights_only=True)) if is_intact(path) else {}
     except (FileNotFoundError, PermissionError):
         raise
-    except Exception:  # a damaged archive or pickle raises nearly anything
+    except Exception:  # a damaged pickle raises nearly anything
         content = {}
     check_format(path, content.get("format"), FORMAT)
     return content
@@ -53,6 +64,24 @@ class Checkpoint:
     preparation: dict[str, Any]
     weights: dict[str, "Tensor"]  # without the run axis
     epoch: int
+    code: dict[str, str] | None = None  # digests of the user's code that it was trained with; None is today's
+
+    def __post_init__(self) -> None:
+        if self.code is None:
+            object.__setattr__(self, "code", self._code_now())
+
+    def _code_now(self) -> dict[str, str]:
+        names = named_code({"model": self.config.model.model_dump()})
+        return UserCode(names, for_predicting=True).parts if names else {}
+
+    def require_same_code(self) -> None:
+        """Weights mean nothing under another forward pass. The first release stored no digests."""
+        if self.code and (now := self._code_now()) != self.code:
+            changed = sorted({name for name, _ in now.items() ^ self.code.items()})
+            raise UserError(
+                f"Your code has changed since this run was trained: {listed(changed, 3)}. "
+                "Restore it, or name the folder of a run that was trained with today's code."
+            )
 
     def write(self, folder: Path) -> None:
         save_tensors(
@@ -63,6 +92,7 @@ class Checkpoint:
                 "preparation": self.preparation,
                 "state_dict": self.weights,
                 "epoch": self.epoch,
+                "code": self.code,
             },
         )
 
@@ -81,11 +111,11 @@ def checkpoint_path(folder: Path) -> Path:
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
+    path = checkpoint_path(folder)
     try:
-        stored = load_tensors(checkpoint_path(folder))
-    except DamagedFile as error:
-        raise DamagedFile(f"{error} Train that run again with rerun=true.") from None
-    config = Config.model_validate(stored["config"])
-    return Checkpoint(
-        config, Problem(**stored["problem"]), stored["preparation"], stored["state_dict"], stored["epoch"]
-    )
+        stored = load_tensors(path)
+        config, problem = stored_config(stored["config"], path), Problem(**stored["problem"])
+        trained = stored["preparation"], stored["state_dict"], stored["epoch"]
+    except (DamagedFile, KeyError, TypeError):
+        raise DamagedFile(f"{path} is damaged. Its sweep's command trains that run again.") from None
+    return Checkpoint(config, problem, *trained, code=stored.get("code", {}))

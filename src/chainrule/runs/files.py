@@ -5,7 +5,7 @@ import os
 import platform
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +28,27 @@ def replacing(path: Path) -> Iterator[Path]:
         raise
 
 
-def write_whole(path: Path, content: bytes | memoryview) -> None:
+def write_whole(path: Path, content: bytes | memoryview, durable: bool = False) -> None:
     with replacing(path) as draft:
         draft.write_bytes(content)
+        if durable:
+            flush_to_disk(draft)
+
+
+def flush_to_disk(path: Path) -> None:
+    """A file's content, or a folder's names. Some systems cannot flush a folder."""
+    with suppress(FileNotFoundError if path.is_file() else OSError):
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def require_no_link(*folders: Path) -> None:
+    """Of folders in a sweep that we are about to write into. The sweep may have come from someone else."""
+    for folder in filter(Path.is_symlink, folders):
+        raise UserError(f"{folder} is a link, and chainrule writes only inside a sweep's folder. Remove it.")
 
 
 class DamagedFile(UserError):

@@ -2,18 +2,24 @@
 
 import hashlib
 import json
+import logging
 import re
+import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from chainrule.config.classes import import_named_classes
+from chainrule.config.classes import import_named, named_code
 from chainrule.config.keys import flatten
 from chainrule.config.schema import INCIDENTAL, REPEATS, SAME_DATA, Config
+from chainrule.config.user_code import UserCode
 from chainrule.data import fingerprint
 from chainrule.errors import UserError
 from chainrule.runs.checkpoint import checkpoint_path
 from chainrule.runs.run import Run
+
+log = logging.getLogger(__name__)
 
 # Format 1 hashed these keys at any value. A later key counts only where it is not neutral.
 _FORMAT_1 = {
@@ -65,8 +71,37 @@ def _fixes_for(config: Config) -> list[str]:
     return sorted(name for name, applies in FIXES.items() if applies(config))
 
 
-def identify(runs: Collection[Run]) -> None:
-    """Set each run's `identity`, `setting`, `data` and `fixes`. Each file is hashed once."""
+@dataclass(frozen=True)
+class _Code:
+    digests: list[str]
+    once: list[str]  # a token that no later command shares, where the digests cannot tell all
+
+
+KnownCode = dict[tuple[str, ...], _Code]  # by the names in a config; a command reads each once
+_checked_code: set[str] = set()
+
+
+def _code(run: Run, known: KnownCode) -> _Code:
+    if (names := named_code(run.values)) not in known:
+        import_named(names)
+        decisive = [key for key in run.values if key not in INCIDENTAL]
+        # Data counts by its content, and a callback that opens a file is mostly writing to it.
+        unknown = UserCode(
+            named_code(run.values, [key for key in decisive if key not in ("data", "callbacks")])
+        ).unknown
+        known[names] = _Code(
+            UserCode(named_code(run.values, decisive)).digests(), [uuid.uuid4().hex] * bool(unknown)
+        )
+        _checked_code.add(digest(known[names].digests))
+        if unknown:
+            log.warning(
+                "Your code depends on %s, which may have changed, so its runs are always new.", unknown
+            )
+    return known[names]
+
+
+def identify(runs: Collection[Run], known: KnownCode) -> None:
+    """Set each run's `identity`, `setting`, `data`, `code` and `fixes`. Each file is hashed once."""
     contents, weights = {}, {}
     for run in one_for_each_dataset(runs):
         contents[dataset_key(run)] = fingerprint(run.config.data)
@@ -74,7 +109,8 @@ def identify(runs: Collection[Run]) -> None:
             weights[start] = hashlib.sha256(checkpoint_path(Path(start)).read_bytes()).hexdigest()
     for run in runs:
         config, content = run.config, contents[dataset_key(run)]
-        inputs = [hashlib.sha256(code).hexdigest() for code in import_named_classes(config)]
+        code = _code(run, known)
+        inputs, run.code = code.digests + code.once, digest(code.digests) if code.digests else ""
         inputs += [weights[config.init_from]] if config.init_from else []
         keys, run.fixes = decisive_keys(config), _fixes_for(config)
         repeat = {key: keys.pop(key) for key in REPEATS}
@@ -89,11 +125,20 @@ def require_same_data(runs: Iterable[Run]) -> None:
         raise UserError("The data changed after the sweep began. Run the command again.")
 
 
+def require_same_code(run: Run) -> None:
+    """A worker or a cluster's task imports the user's code anew, perhaps hours after the command did."""
+    if run.code and run.code not in _checked_code and run.code != digest(_code(run, {}).digests):
+        raise UserError(
+            "Your code is not as it was when the sweep began. Run the command again. "
+            "Workers see what a module's file sets, and no value that was assigned to it later."
+        )
+
+
 def set_aside_if_outdated(records: Iterable[Run], current: Mapping[str, Run]) -> None:
     """Take out of the `current` runs' ranking the stored ones that predate a fix that applies to them."""
     on_data = {run.data: run for run in current.values()}
     for record in records if FIXES else ():
-        if record.done and record.identity not in current and record.data in on_data:
+        if record.identity not in current and record.data in on_data and not record.folder.is_symlink():
             paths = {key: on_data[record.data].value(key) for key in INCIDENTAL if key.startswith("data.")}
             known = {key.removeprefix("data."): path for key, path in paths.items() if path}  # today's
             config = record.config.model_copy(update={"data": record.config.data.model_copy(update=known)})

@@ -1,16 +1,18 @@
 """A run: its config, its identity and its result, which `run.json` stores."""
 
-from collections.abc import Container
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from chainrule.config.keys import lookup
 from chainrule.config.schema import Config
+from chainrule.errors import UserError
 from chainrule.problem import Task
 from chainrule.runs.files import DamagedFile, read_json, write_json, write_whole
 
@@ -28,6 +30,17 @@ def software_versions() -> dict[str, str]:
     return {name: version(name) for name in ("chainrule", "torch", "lightning", "hydra-core")}
 
 
+def stored_config(values: object, path: Path) -> Config:
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise UserError(
+            f"{path} has a config that this chainrule cannot read, at {key}. "
+            "If a later release wrote it, upgrade chainrule; else train that run again with rerun=true."
+        ) from None
+
+
 @dataclass
 class Run:
     folder: Path
@@ -35,7 +48,7 @@ class Run:
     setting: str  # the same without the seed and the split: the repeats of one setting share it
     data: str  # digest of the data and its targets: only runs that share it are ranked together
     values: dict[str, Any]  # its config, resolved, as plain data
-    choices: dict[str, str]  # the option taken in each config group
+    choices: dict[str, Any]  # the option taken in each config group
     overridden: list[str]  # the keys and groups that the command or its preset set
     task: Task = "classification"
     loss: str = ""  # with `auto` resolved
@@ -52,13 +65,15 @@ class Run:
     started: float = 0.0  # Unix time
     versions: dict[str, str] = field(default_factory=software_versions)
     fixes: list[str] = field(default_factory=list)  # those in `identity.FIXES` that changed its result
+    code: str = ""  # digest of the user's own code that it depends on
+    commit: str = ""  # of the working directory, ending in -dirty if tracked files had changed
     # Not stored: Hydra's whole config, with interpolations left in. Runs share the parts that are equal.
     composed: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @cached_property
     def config(self) -> Config:
         """Checked only when it is needed, since a ranking reads thousands of runs."""
-        return Config.model_validate(self.values)
+        return stored_config(self.values, self.folder / RECORD)
 
     @property
     def done(self) -> bool:
@@ -82,27 +97,38 @@ class Run:
         self.write()
 
 
+@cache
+def _validator() -> TypeAdapter[Run]:
+    return TypeAdapter(Run)
+
+
 def read_record(folder: Path) -> Run:
+    stored = read_json(folder / RECORD, FORMAT)
     try:
-        stored = read_json(folder / RECORD, FORMAT)
-        return Run(folder, values=stored.pop("config"), **stored)
-    except (TypeError, KeyError):
+        return _validator().validate_python(stored | {"folder": folder, "values": stored.get("config")})
+    except ValidationError:
         raise DamagedFile(f"{folder / RECORD} is damaged.") from None
 
 
-def read_records(sweep: Path, known: Container[str] = ()) -> tuple[list[Run], list[Path]]:
+def read_records(sweep: Path, known: Sequence[Run] = ()) -> tuple[list[Run], list[Path]]:
     """The records of a sweep's runs, by name, and the folders whose record is damaged.
 
-    Folders whose name is `known` are passed over.
+    A run whose folder was copied counts once. Those that are `known` are not read again.
     """
-    records, damaged = [], []
-    folders = (path for path in sweep.glob("*") if path.name not in known and (path / RECORD).exists())
-    for folder in sorted(folders, key=str):
-        try:
-            records.append(read_record(folder))
-        except DamagedFile:
-            damaged.append(folder)
-    return records, damaged
+    records, damaged, names = list(known), [], {run.folder.name for run in known}
+    for folder in sorted(sweep.glob("*"), key=str):
+        if folder.name not in names and (folder / RECORD).is_file():
+            try:
+                records.append(read_record(folder))
+            except DamagedFile:
+                damaged.append(folder)
+
+    def rank_among_copies(run: Run) -> tuple[bool, bool, float, int]:
+        has_its_own_name = run.identity.startswith(run.folder.name.rpartition("-")[2][:6].ljust(6))
+        return has_its_own_name, run.done, run.started, -len(run.folder.name)
+
+    originals = {run.identity: run for run in sorted(records, key=rank_among_copies)}
+    return sorted(originals.values(), key=lambda run: run.folder.name), damaged
 
 
 def write_curves(folder: Path, curves: Curves) -> None:

@@ -4,18 +4,18 @@ import argparse
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
-from typing import NoReturn, cast
+from typing import Any, cast
 
 import yaml
 from hydra import version
 from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path, get_args_parser
+from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.singleton import Singleton
 from hydra.core.utils import JobReturn, JobRuntime, JobStatus
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
@@ -28,12 +28,23 @@ from omegaconf.errors import OmegaConfBaseException
 from chainrule.config.check import unknown_key
 from chainrule.config.cluster import Optuna
 from chainrule.config.defaults import CONF
-from chainrule.config.schema import VERBATIM
+from chainrule.config.keys import flatten
 from chainrule.data import store_in_memory
 from chainrule.errors import UserError, did_you_mean
 from chainrule.runs.run import Run
+from chainrule.sweep.arguments import local_configs, parse, parser
 from chainrule.sweep.composer import Composer, current_run, full_config
-from chainrule.sweep.search import Space, grid, optuna_search
+from chainrule.sweep.search import Space, grid, optuna_search, require_few_runs
+
+_HYDRA_S_FOLDERS = {  # its defaults, which a primary config of the user's may leave in place
+    "run.dir": "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}",
+    "sweep.dir": "multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}",
+    "sweep.subdir": "${hydra.job.num}",
+}
+_PLUGINS = {
+    "launcher": "Use trainer.devices=N for processes, or cluster=slurm.",
+    "sweeper": "Use search=optuna, search=random or search=halving.",
+}
 
 
 class Task:
@@ -45,9 +56,11 @@ class Task:
         self.train = train
         self.check_ahead = check_ahead  # is shown the kinds of run that will come in several batches
         self.error: Exception | None = None
+        self._now = datetime.now()
 
     def __call__(self, config: DictConfig) -> Run | None:
         """An error is held for later: Hydra would print a line of its own, and go on with the next job."""
+        self._stop_the_clock()
         try:
             return None if self.error else self.train([current_run(config)])[0]
         except Exception as error:
@@ -58,22 +71,51 @@ class Task:
         self.config, self.callbacks = config, context.callbacks
         self.composer = Composer(context.config_loader, config)
 
-    def _compose(self, jobs: Sequence[Sequence[str]], first: int = 0) -> list[Run]:
-        return [self.composer.compose(overrides, number) for number, overrides in enumerate(jobs, first)]
+    def _stop_the_clock(self) -> None:
+        """`${now:...}` is one time for the whole command, so that a name which holds it names one folder."""
+        OmegaConf.register_new_resolver("now", lambda pattern: self._now.strftime(pattern), replace=True)
 
-    def sweep(self, lines: list[str], launcher: Launcher) -> list[Run]:
+    def _compose(self, jobs: Sequence[Sequence[str]], first: int = 0) -> list[Run]:
+        self._stop_the_clock()
+        runs = [self.composer.compose(overrides, number) for number, overrides in enumerate(jobs, first)]
+        if len({self.config.search.name, *(run.config.search.name for run in runs)}) > 1:
+            raise UserError("These runs differ in their search. Train each search in a command of its own.")
+        return runs
+
+    def _grid(self, preset: dict[str, Any], arguments: list[str]) -> list[list[str]]:
+        """A swept experiment brings a sweep of its own. The command line wins over any preset's."""
+
+        def expand(params: dict[str, Any], lines: list[str]) -> list[list[str]]:
+            return grid(
+                [self.composer.parse(line) for line in [*(f"{k}={v}" for k, v in params.items()), *lines]]
+            )
+
+        jobs = []
+        for job in expand(preset, arguments):
+            own = self.composer.preset_sweeps(job)
+            added = {key: value for key, value in own.items() if key not in preset}
+            jobs += expand(added, job) if added else [job]
+            require_few_runs(len(jobs), "grid")
+        return jobs
+
+    def sweep(self, preset: dict[str, Any], arguments: list[str], launcher: Launcher) -> list[Run]:
         def launch(jobs: list[list[str]], first: int) -> list[Run]:
             returns = launcher.launch(jobs, first)
             if self.error:
                 raise self.error
             return [returned.return_value for returned in returns]
 
-        overrides = [self.composer.parse(line) for line in lines]
         if self.config.search.name == "optuna":
-            space = Space(overrides)
-            self.check_ahead(corners := self._compose(space.corners()))
-            return optuna_search(space, cast(Optuna, corners[0].config.search), launch)
-        jobs = grid(overrides)
+            lines = [f"{key}={value}" for key, value in preset.items()] + arguments
+            space = Space([self.composer.parse(line) for line in lines])
+            if any(self.composer.preset_sweeps(job).keys() - preset.keys() for job in space.corners()):
+                raise UserError("These experiments have sweeps of their own. Search each in its own command.")
+            corners = self._compose(space.corners())
+            search = cast(Optuna, corners[0].config.search)
+            require_few_runs(search.trials * len(space.repeats), "search")
+            self.check_ahead(corners)
+            return optuna_search(space, search, launch)
+        jobs = self._grid(preset, arguments)
         if type(launcher).__name__ == "BasicLauncher":  # it would check each job only as it starts
             self.check_ahead(self._compose(jobs))
         return launch(jobs, 0)
@@ -135,33 +177,36 @@ def _own_singletons() -> Iterator[None]:
 
 @contextmanager
 def _hydra(args: argparse.Namespace) -> Iterator[Hydra]:
-    if args.config_dir and not Path(args.config_dir).is_dir():
-        raise UserError(f"--config-dir {args.config_dir} is not a folder.")
+    def own(folder: str | Path) -> str:
+        return f"chainrule-own://{Path(folder).absolute()}"
+
     with _own_singletons():
         version.setbase("1.3")
-        main = str(Path(args.config_path).absolute()) if args.config_path else f"chainrule://{CONF}"
-        path = create_config_search_path(main)
-        if args.config_dir:  # ahead of ours: Hydra would let a built-in of the same name win silently
-            theirs = f"file://{Path(args.config_dir).absolute()}"
-            path.prepend("command-line", theirs, SearchPathQuery(provider="main"))
+        path = create_config_search_path(own(args.config_path) if args.config_path else f"chainrule://{CONF}")
+        if found := (args.config_dir, True) if args.config_dir else local_configs(args.overrides, CONF):
+            folder, wins = found  # Hydra's own flag would let a built-in of the same name win silently
+            (path.prepend if wins else path.append)("command-line", own(folder), SearchPathQuery("main"))
         try:
             yield Hydra.create_main_hydra2("train", path)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise _refusal(error) from None
+        except RecursionError:
+            raise UserError("The config is nested too deeply, or refers to itself. Flatten it.") from None
 
 
-def _with_text_quoted(overrides: list[str]) -> list[str]:
-    """Hydra's grammar refuses many paths, a run's own folder too. They are taken as they stand."""
-    parser, lines = OverridesParser.create(), []
-    for line in overrides:
-        key, _, value = line.partition("=")
-        if key in VERBATIM and not value.startswith(("[", "'", '"')):
-            try:
-                parser.parse_overrides([line])
-            except HydraException:
-                line = f"{key}={QuotedString(value, Quote.single).with_quotes()}"
-        lines.append(line)
-    return lines
+def _check_hydra_settings(hydra: DictConfig) -> None:
+    """Refuse what would have no effect, or would hide the runs from this process."""
+    settings = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.masked_copy(hydra, ["run", "sweep"])))
+    for key, folder in flatten(settings).items():
+        if folder not in (".", "${output_dir}") and folder != _HYDRA_S_FOLDERS.get(key):
+            raise UserError(
+                f"hydra.{key} has no effect, since runs go to <output_dir>/<name>. Set those two keys."
+            )
+    for group, way_out in _PLUGINS.items():
+        if not hydra[group]._target_.startswith(("hydra_plugins.chainrule_plugins.", "hydra._internal.")):
+            raise UserError(
+                f"hydra/{group}={hydra.runtime.choices[f'hydra/{group}']} does not work here. {way_out}"
+            )
 
 
 def _deferring_to_jobs(overrides: list[str], hydra: Hydra) -> list[str]:
@@ -187,42 +232,39 @@ def _overrides_for(data: object, hydra: Hydra, name: str, overrides: list[str]) 
     return store_in_memory(data, Path(output_dir).expanduser() / ".data")
 
 
-def _bad_flag(message: str) -> NoReturn:
-    raise UserError(
-        f"{message}. Settings are written KEY=VALUE, as optim.lr=0.1: see chainrule train --help."
-    )
-
-
 def run_hydra(argv: Sequence[str], task: Task, data: object = None) -> None:
-    if wrong := [argument for argument in argv if not isinstance(argument, str)]:
-        raise UserError(
-            f'Give each override as its own string, as in train("seed=0,1", "optim.lr=0.1"): {wrong[0]!r}'
-        )
-    parser = get_args_parser()
-    parser.error = _bad_flag  # type: ignore[method-assign]
-    args = parser.parse_intermixed_args(argv)
-    name = args.config_name or "config"
+    args = parse(argv)
+    name, overrides = args.config_name, args.overrides
     with _hydra(args) as hydra:
-        overrides = _with_text_quoted(args.overrides)
         if data is not None:
             overrides = _overrides_for(data, hydra, name, overrides) + overrides
         if args.help:
-            hydra.app_help(name, parser, args)
+            hydra.app_help(name, parser(), args)
         elif args.hydra_help:
-            hydra.hydra_help(name, parser, args)
+            hydra.hydra_help(name, parser(), args)
         elif args.cfg:
             hydra.show_cfg(name, overrides, args.cfg, args.package, args.resolve)
         elif args.info:
             hydra.show_info(args.info, name, overrides)
         elif args.shell_completion:
             hydra.shell_completion(name, overrides)
-        elif args.multirun or hydra.get_mode(name, overrides) == RunMode.MULTIRUN:
-            overrides = [*_deferring_to_jobs(overrides, hydra), "hydra.mode=MULTIRUN"]
-            hydra.multirun(name, task, overrides, with_log_configuration=False)
         else:
-            hydra.run(name, task, overrides, with_log_configuration=False)
-        if task.error:
-            raise task.error
+            _train(hydra, name, overrides, task, args.multirun)
+
+
+def _train(hydra: Hydra, name: str, overrides: list[str], task: Task, multirun: bool) -> None:
+    as_sweep = _deferring_to_jobs(overrides, hydra)
+    has_own_files = any(source.scheme() == "chainrule-own" for source in hydra.config_loader.get_sources())
+    if not multirun or has_own_files or any("hydra" in line for line in overrides):  # else save the time
+        settings = hydra.compose_config(name, as_sweep, RunMode.MULTIRUN).hydra
+        _check_hydra_settings(settings)
+        multirun = multirun or settings.mode == RunMode.MULTIRUN
+    if multirun:
+        hydra.multirun(name, task, [*as_sweep, "hydra.mode=MULTIRUN"], with_log_configuration=False)
+    else:
+        hydra.run(name, task, overrides, with_log_configuration=False)
+    if task.error:
+        raise task.error
 
 
 def compose(*overrides: str) -> list[Run]:

@@ -22,6 +22,7 @@ from omegaconf._utils import OmegaConfDumper
 
 from chainrule.config.check import check
 from chainrule.config.keys import flatten, replaced
+from chainrule.runs.files import write_whole
 from chainrule.runs.run import Run
 
 
@@ -77,6 +78,11 @@ class Composer:
             changes and not isinstance(override.value(), dict) and not self._is_group(override.key_or_group)
         )
 
+    def preset_sweeps(self, overrides: Sequence[str]) -> dict[str, Any]:
+        """The `hydra.sweeper.params` that a job's own choice of groups brings."""
+        others = tuple(line for line in overrides if not self._is_simple(self.parse(line)))
+        return self._base(others)[1]["sweeper"].get("params") or {}
+
     def compose(self, overrides: Sequence[str], number: int) -> Run:
         parsed = [self.parse(override) for override in overrides]
         simple = {override.key_or_group: override.value() for override in parsed if self._is_simple(override)}
@@ -127,6 +133,6 @@ def write_hydra_files(run: Run) -> None:
     tree, folder = dict(run.composed), run.folder / ".hydra"
     hydra = replaced(tree.pop("hydra"), "runtime.output_dir", str(run.folder.absolute()))
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "config.yaml").write_bytes(_to_yaml(tree, depth=1).encode())
-    (folder / "hydra.yaml").write_bytes(_to_yaml({"hydra": hydra}, depth=3).encode())
-    (folder / "overrides.yaml").write_bytes(_dump(json.dumps(hydra["overrides"]["task"]), "").encode())
+    write_whole(folder / "config.yaml", _to_yaml(tree, depth=1).encode())
+    write_whole(folder / "hydra.yaml", _to_yaml({"hydra": hydra}, depth=3).encode())
+    write_whole(folder / "overrides.yaml", _dump(json.dumps(hydra["overrides"]["task"]), "").encode())

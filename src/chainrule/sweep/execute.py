@@ -20,9 +20,9 @@ from chainrule.data import dataset_for
 from chainrule.errors import UserError, disk_is_full, first_line
 from chainrule.memory import out_of_memory
 from chainrule.phrases import counted
-from chainrule.process import heavy_imports, tune_process
+from chainrule.process import heavy_imports, tune_process, working_directory_on_path
 from chainrule.runs.files import DamagedFile
-from chainrule.runs.identity import dataset_key, one_for_each_dataset, require_same_data
+from chainrule.runs.identity import dataset_key, one_for_each_dataset, require_same_code, require_same_data
 from chainrule.runs.run import Run, read_record
 from chainrule.sweep.composer import write_hydra_files
 from chainrule.sweep.plan import Ledger, PendingStack
@@ -41,6 +41,7 @@ def _fit(stack: PendingStack, hardware: "Hardware", report: Callable[[float], No
     from chainrule.training.fit import train_stack
 
     distinct = one_for_each_dataset(stack.runs)
+    require_same_code(stack.runs[0])
     require_same_data(distinct)
     datasets = {dataset_key(run): dataset_for(run.config) for run in distinct}
     train_stack(
@@ -86,7 +87,7 @@ def attempt(stack: PendingStack, train: Callable[[], None]) -> Outcome:
             for run in _unfinished(stack):
                 run.fail(kind + first_line(error), traceback.format_exc())
         else:
-            stack.remove()
+            stack.complete()
     return "ended"
 
 
@@ -135,7 +136,9 @@ class Pool:
                 from chainrule.sweep.slurm import Submission
 
                 return Submission(stacks, self.hardware, report).run()
-            shared_out = cluster == "local" or (self.hardware.lanes > 1 and len(stacks) > 1)
+            # A card that this process has used might admit no worker for a later batch.
+            several = self.hardware.lanes > 1 and (len(stacks) > 1 or self.hardware.kind == "cuda")
+            shared_out = several or cluster == "local"
             if shared_out and not self.hardware.splits_batches:
                 return self._share_out(stacks, report)
             return [attempt(stack, partial(self.fit, stack, report)) for stack in stacks]
@@ -146,7 +149,8 @@ class Pool:
             if self._has_trained:
                 gc.collect()  # a Trainer and its module refer to each other, and hold the last stack's memory
             self._has_trained = True
-            return _fit(stack, self.hardware.lane(0), partial(report, stack))
+            with self.hardware.using_threads(len(self.hardware.devices)):
+                return _fit(stack, self.hardware.lane(0), partial(report, stack))
         interrupted, ranks = False, self._start(len(self.hardware.devices))
         for _, answer in _answers([rank.give(stack) for rank in ranks], report):
             if isinstance(answer, interrupts.Interrupted):  # wait for rank 0, which is saving
@@ -259,7 +263,7 @@ def serve(descriptor: int) -> None:
 
         from chainrule.training.distributed import join_ranks
 
-    with suppress(EOFError, ConnectionError), Connection(descriptor) as pipe:  # until the parent has gone
+    with suppress(EOFError, ConnectionError), Connection(descriptor) as pipe, working_directory_on_path():
         hardware, rank, meeting_place = pipe.recv()
         torch.set_num_threads(hardware.threads)
         if hardware.splits_batches:

@@ -5,11 +5,14 @@ it with the same members, so a sweep that was killed ends on the same bits as on
 """
 
 import itertools
+import re
 import shutil
+import subprocess
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, field
@@ -20,11 +23,14 @@ from filelock import FileLock, Timeout
 from chainrule.config.schema import INCIDENTAL
 from chainrule.data import dataset_for
 from chainrule.process import heavy_imports
-from chainrule.runs.files import DamagedFile, read_json, write_json
+from chainrule.report import SUMMARY
+from chainrule.runs.checkpoint import BEST
+from chainrule.runs.files import DamagedFile, flush_to_disk, read_json, require_no_link, write_json
 from chainrule.runs.identity import folder_name, label
-from chainrule.runs.run import Run
+from chainrule.runs.run import CURVES, RECORD, Run
 
 FORMAT = 1
+_FOLDER_NAME = re.compile(r"(?!\.\.?$)[^/\\:\x00]+")
 
 
 @dataclass
@@ -55,14 +61,34 @@ class PendingStack:
         self.path.unlink(missing_ok=True)
         self.state.unlink(missing_ok=True)
 
+    def complete(self) -> None:
+        """Saved state may stand for hours of work, so it stays until the results are on the disk."""
+        if self.state.exists():
+            folders = [self.path.parents[1] / name for name in self.members.values()]
+            files = [folder / name for folder in folders for name in (BEST, CURVES, RECORD)]
+            with ThreadPoolExecutor(16) as threads:  # the file system commits them together
+                list(threads.map(flush_to_disk, [*files, *folders, self.path.parents[1]]))
+        self.remove()
+
     def split(self, parts: Sequence[Sequence[str]]) -> list["PendingStack"]:
         """Replace a claimed stack by one for each part of its members. Each goes on from the saved state."""
         with Ledger(self.path.parents[1]).adding() as add:
             stacks = [add({run: self.members[run] for run in part}, self.compiled) for part in parts]
             for stack in stacks if self.state.exists() else []:
                 shutil.copyfile(self.state, stack.state)
+                flush_to_disk(stack.state)
         self.remove()
         return stacks
+
+
+def _read_stack(path: Path) -> PendingStack:
+    members, compiled = map(read_json(path, FORMAT).get, ("members", "compiled"))
+    # A name becomes a path, and must not lead out of the sweep's folder.
+    if not isinstance(members, dict) or not all(
+        isinstance(n, str) and _FOLDER_NAME.fullmatch(n) for n in members.values()
+    ):
+        raise DamagedFile(f"{path} is damaged.")
+    return PendingStack(path, members, bool(compiled))
 
 
 class Ledger:
@@ -73,6 +99,7 @@ class Ledger:
 
     def locked(self) -> FileLock:
         self.sweep.mkdir(parents=True, exist_ok=True)
+        require_no_link(self.folder, *(self.sweep / name for name in (".cluster", "splits", SUMMARY)))
         return FileLock(self.sweep / ".lock")
 
     @contextmanager
@@ -99,7 +126,7 @@ class Ledger:
         for path in self.folder.glob("*.json"):
             with suppress(FileNotFoundError):  # removed by whoever trained it
                 try:
-                    found.append((path.stat().st_mtime_ns, PendingStack(path, **read_json(path, FORMAT))))
+                    found.append((path.stat().st_mtime_ns, _read_stack(path)))
                 except DamagedFile:
                     PendingStack(path, {}, False).remove()
         stacks, seen = [], set[str]()
@@ -115,9 +142,23 @@ class Ledger:
         """A process that dies after its last run was written leaves its stack behind."""
         for stack in self.stacks():
             if all(map(is_done, stack.members)):
-                stack.remove()
+                stack.complete()
         if not any(self.folder.glob("*.json")):
             shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def after_all(records: Iterable[Run]) -> float:
+    """The time, but later than any of these began, since the machine that wrote them may be ahead of ours."""
+    return max([time.time(), *(record.started + 1e-3 for record in records)])
+
+
+def _git_commit() -> str:
+    with suppress(OSError, subprocess.SubprocessError):  # there is no git, or no repository
+        line = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
+        status = subprocess.check_output(line, stderr=subprocess.DEVNULL, timeout=5)
+        if found := re.search(rb"^# branch.oid (\w+)", status, re.MULTILINE):
+            return found[1].decode() + ("-dirty" if re.search(rb"^[^#]", status, re.MULTILINE) else "")
+    return ""
 
 
 class Plan:
@@ -127,7 +168,7 @@ class Plan:
         with heavy_imports():
             from chainrule.training import fit, hardware, plan  # noqa: F401
 
-        self.runs = {run.identity: run for run in runs}
+        self.runs, self._commit = {run.identity: run for run in runs}, _git_commit()
         self.hardware = hardware.find_hardware(next(iter(runs)).config)
         self._planner = plan.Planner(list(runs), dataset_for, self.hardware)
         given: dict[str, set[str]] = defaultdict(set)
@@ -145,12 +186,14 @@ class Plan:
         unplanned = [run for run in pending if run not in names]
         names |= {run: record.folder.name for run, record in stored.items()}
         taken = {name.lower() for name in names.values()}
+        now = after_all(stored.values())
 
         def begin(identity: str) -> Run:
             run = copy(self.runs[identity])
             name = names.get(identity) or folder_name(self._label(run), identity, taken)
             taken.add(name.lower())
-            run.folder, run.started = ledger.sweep / name, time.time()
+            run.folder, run.started, run.commit = ledger.sweep / name, now, self._commit
+            require_no_link(run.folder, run.folder / ".hydra")
             return run
 
         wanted = [stack for stack in earlier if any(run in pending for run in stack.members)]

@@ -30,7 +30,10 @@ PROGRESS_LINES = 4
 
 def _count(override: Override) -> int:
     if isinstance(sweep := override.value(), RangeSweep):  # counted without being listed, as it may be vast
-        count = math.ceil(((sweep.stop or 0) - (sweep.start or 0)) / sweep.step) if sweep.step else 0
+        span = ((sweep.stop or 0) - (sweep.start or 0)) / sweep.step if sweep.step else 0
+        if not math.isfinite(span):
+            raise UserError(f"{override.input_line} has no end. Give it finite bounds.")
+        count = math.ceil(span)
     else:
         count = sum(1 for _ in override.sweep_iterator()) if override.is_sweep_override() else 1
     if count < 1:
@@ -38,14 +41,18 @@ def _count(override: Override) -> int:
     return count
 
 
+def require_few_runs(runs: int, kind: str) -> None:
+    if runs > MAX_RUNS:
+        way_out = "Sweep fewer values, or use search=random." if kind == "grid" else "Lower search.trials."
+        raise UserError(f"This {kind} has {runs:,} runs, and the limit is {MAX_RUNS:,}. {way_out}")
+
+
 def grid(overrides: Sequence[Override]) -> list[list[str]]:
     """The Cartesian product. Of several overrides of one key, the last counts."""
     last = list({override.get_key_element(): override for override in overrides}.values())
     for override in filter(Override.is_interval_sweep, last):
         raise UserError(f"{override.input_line} is an interval, which a grid cannot list. Add search=optuna.")
-    if (runs := math.prod(map(_count, last))) > MAX_RUNS:
-        way_out = "Sweep fewer values, or use search=optuna."
-        raise UserError(f"This grid has {runs:,} runs, and the limit is {MAX_RUNS:,}. {way_out}")
+    require_few_runs(math.prod(map(_count, last)), "grid")
     return BasicSweeper.split_arguments(last, None)[0]
 
 

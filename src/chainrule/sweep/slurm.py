@@ -10,8 +10,8 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Sequence
-from contextlib import closing, redirect_stderr, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, redirect_stderr, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,19 @@ def _slurm(*command: str) -> subprocess.CompletedProcess[str]:
     # A user's defaults, such as SQUEUE_STATES, would hide jobs.
     env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
     return subprocess.run(command, capture_output=True, text=True, env=env)
+
+
+@contextmanager
+def _own_settings(cluster: Slurm) -> Iterator[None]:
+    """sbatch and srun let variables overrule a script, and inside an allocation there are dozens. Those stay
+    that say how to reach Slurm, or that give a site's default for something that no key sets."""
+    ours = {name.upper() for name in cluster.options} | {key.upper() for key, value in cluster if value}
+    defaults = {"ACCOUNT", "PARTITION", "QOS", "RESERVATION", "CONSTRAINT"} - ours
+    needed = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", *(f"SBATCH_{name}" for name in defaults)}
+    kept = {name: os.environ[name] for name in needed & os.environ.keys()}
+    with submitit.helpers.clean_env():
+        os.environ.update(kept)
+        yield
 
 
 class StackTask(submitit.helpers.Checkpointable):
@@ -84,6 +97,7 @@ class Submission:
         self.stacks, self.hardware, self.report = stacks, hardware, report
         sweep, cluster = stacks[0].runs[0].folder.parent.absolute(), stacks[0].runs[0].config.cluster
         assert isinstance(cluster, Slurm)
+        self._cluster = cluster
         # The path goes into #SBATCH lines, and both submitit and Slurm read it as a pattern.
         if not str(sweep).isprintable() or re.search(r"[%\\]", str(sweep)):
             raise UserError(
@@ -134,7 +148,11 @@ class Submission:
         tasks = [StackTask(stack, self.hardware.lane(0), self.logs) for stack in stacks]
         try:
             # submitit prints what sbatch says of a refusal, and then raises it.
-            with redirect_stderr(io.StringIO()), interrupts.hidden_from_children():
+            with (
+                redirect_stderr(io.StringIO()),
+                interrupts.hidden_from_children(),
+                _own_settings(self._cluster),
+            ):
                 jobs = self._executor.submit_array(tasks)
         except FailedJobError as error:
             reason = re.sub(r"sbatch: (error: )?", "", " ".join(str(error).splitlines()))

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from operator import attrgetter
@@ -13,14 +13,14 @@ from chainrule.data import Dataset, data_label, dataset_for, write_split
 from chainrule.errors import UserError
 from chainrule.phrases import counted
 from chainrule.report.order import Order
-from chainrule.runs.checkpoint import BEST
+from chainrule.runs.checkpoint import BEST, is_intact
 from chainrule.runs.files import DamagedFile, read_json, write_json
-from chainrule.runs.identity import digest, identify, one_for_each_dataset, set_aside_if_outdated
+from chainrule.runs.identity import KnownCode, digest, identify, one_for_each_dataset, set_aside_if_outdated
 from chainrule.runs.results import write_results
 from chainrule.runs.run import Run, read_records
 from chainrule.sweep.app import Task, run_hydra
 from chainrule.sweep.execute import Pool
-from chainrule.sweep.plan import FORMAT, Ledger, PendingStack, Plan
+from chainrule.sweep.plan import FORMAT, Ledger, PendingStack, Plan, after_all
 
 log = logging.getLogger(__name__)
 
@@ -91,12 +91,13 @@ class Sweep:
         self._plan: Plan | None = None
         # Runs that are to be trained again, with when their old record began. It stays until they start.
         self._outdated: dict[str, float] = {}
+        self._code: KnownCode = {}
         self._skipped = 0
         self._said: set[object] = set()
 
     def prepare(self, runs: Sequence[Run]) -> None:
         """Torch is imported only if there is work."""
-        identify(runs)
+        identify(runs, self._code)
         self._batch = {run.identity: run for run in runs}
         if not self.runs and (repeats := len(runs) - len(self._batch)):
             print(f"Skipping {counted(repeats, 'job')} with the same settings as another.")
@@ -114,7 +115,7 @@ class Sweep:
         self._skipped += sum(self._is_done(record.identity) for record in stored)
         self._plan = Plan(self._batch.values()) if self._pending() else None
         if self._plan and self.upcoming and not self.pool:
-            identify(self.upcoming)
+            identify(self.upcoming, self._code)
             Plan(self.upcoming)
 
     def train(self) -> None:
@@ -124,12 +125,17 @@ class Sweep:
         if announce:
             self._say_skipped()
         self._describe_data()
+        ended: Counter[str] = Counter()
         while True:
             with self.ledger.locked():
                 self._refresh()
                 if not (pending := self._pending()):
                     self._rerun_marker.unlink(missing_ok=True)
                     return
+                if any(ended[run] > 1 for run in pending):
+                    raise UserError(
+                        f"Runs that have trained do not stay recorded in {self.path}. Check that disk."
+                    )
                 stacks = self._plan.stacks(self.ledger, pending, self.records)
                 if self.runs[next(iter(pending))].config.rerun:
                     write_json(self._rerun_marker, FORMAT, self._outdated)
@@ -137,7 +143,10 @@ class Sweep:
                 stack.outdated = {run: self._outdated[run] for run in stack.members if run in self._outdated}
             if stacks and announce:
                 self._say(_announcement(len(pending), stacks, self.pool.hardware.kind, self.path))
-            if all(outcome == "busy" for outcome in self.pool.train(stacks)):
+            outcomes = set(self.pool.train(stacks))
+            if outcomes == {"ended"}:
+                ended.update(run for stack in stacks for run in stack.members)
+            elif outcomes <= {"busy"}:
                 self._say("Waiting for another command, which is training some of these runs.")
                 time.sleep(WAIT_SECONDS)
 
@@ -151,7 +160,7 @@ class Sweep:
         self._say_skipped()
         with self.ledger.locked():
             self._refresh()
-            records, requested = sorted(self.records.values(), key=attrgetter("folder")), self.requested()
+            records, requested = list(self.records.values()), self.requested()
             set_aside_if_outdated(records, self.runs)
             write_results(self.path, records)
             self.ledger.tidy(self._is_done)
@@ -174,13 +183,12 @@ class Sweep:
 
     def _refresh(self) -> None:
         """A run that is done is read only once, since a search comes here for every batch."""
-        done = {record.folder.name: record for run, record in self.records.items() if self._is_done(run)}
+        done = [record for run, record in self.records.items() if self._is_done(run)]
         records, damaged = read_records(self.path, known=done)
         for folder in set(damaged) - self._said:
             log.warning("The record of %s is damaged, so that run counts as not trained.", folder.name)
         self._said.update(damaged)
-        records += done.values()
-        self.records = {run.identity: run for run in sorted(records, key=attrgetter("done"))}
+        self.records = {run.identity: run for run in records}
 
     def _current(self, run: str) -> Run | None:
         record = self.records.get(run)
@@ -226,8 +234,7 @@ class Sweep:
 
 
 def _needs_redoing(record: Run) -> bool:
-    path = record.folder / BEST
-    lost_its_weights = record.status == "finished" and not (path.exists() and path.stat().st_size)
+    lost_its_weights = record.status == "finished" and not is_intact(record.folder / BEST)
     return lost_its_weights or record.status == "failed"
 
 
@@ -236,8 +243,10 @@ def _make_latest(requested: list[Run], records: Collection[Run], objective: str,
     by_start = sorted(records, key=attrgetter("started"))
     latest_on = {record.data: record for record in by_start}
     moved_on = by_start[-1].data not in {record.data for record in requested}
-    now = max(time.time(), by_start[-1].started)  # another machine's clock may be ahead
+    now = after_all(records)
     for data, record in {record.data: record for record in requested if record.done}.items():
+        if record.folder.is_symlink():  # it lies in another sweep
+            continue
         if not checked and (ranked := [run for run in records if run.data == data and run.metrics]):
             Order(ranked, objective)  # refuses one that cannot rank them
         if moved_on or (latest_on[data].value("objective") or "auto") != objective:

@@ -138,15 +138,15 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _complete(argv: Sequence[str]) -> int:
+def _complete() -> int:
     """The shell's completion calls `chainrule -sc query=SHELL`, and Hydra knows nothing of subcommands."""
-    program, _, rest = os.environ.get("COMP_LINE", "chainrule train ").partition(" ")
-    command, space, overrides = rest.lstrip().partition(" ")
-    if not space:
-        print(*(name for name in _parser().get_default("commands") if name.startswith(command)), sep="\n")
-    elif command in _TAKES_OVERRIDES:
-        os.environ["COMP_LINE"] = f"{program} {overrides}"
-        return _train(argv)
+    words = os.environ.get("COMP_LINE", "").split(" ")[1:] or [""]
+    if len(words) == 1:
+        print(*(name for name in _parser().get_default("commands") if name.startswith(words[0])), sep="\n")
+    elif words[0] in _TAKES_OVERRIDES:
+        from chainrule.sweep.app import completions
+
+        print(*completions([word for word in words[1:-1] if word], words[-1]), sep="\n")
     return 0
 
 
@@ -155,7 +155,7 @@ _TAKES_OVERRIDES = {"train": _train, "gradcheck": _gradcheck}  # Hydra reads the
 
 def _dispatch(argv: Sequence[str]) -> int:
     if argv and argv[0] in ("-sc", "--shell-completion"):
-        return _complete(argv)
+        return _complete() if argv[-1].startswith("query=") else _train(argv)
     args = None if argv and argv[0] in _TAKES_OVERRIDES else _parser().parse_args(argv)
     with working_directory_on_path(), printable_output():
         if args is None:

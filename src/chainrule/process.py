@@ -71,9 +71,16 @@ class _Printable:
     def __init__(self, stream: TextIO) -> None:
         self.rich_proxied_file = stream  # by this name, rich draws the progress bar on the stream itself
 
-    def write(self, text: str) -> int:
-        self.rich_proxied_file.write(printable(text))
+    def write(self, text: str | bytes) -> int:
+        self.rich_proxied_file.write(
+            printable(text if isinstance(text, str) else text.decode(errors="replace"))
+        )
         return len(text)
+
+    @property
+    def buffer(self) -> Any:
+        """Predictions that go on to a file or a program stay exact."""
+        return self if self.isatty() else self.rich_proxied_file.buffer
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.rich_proxied_file, name)

@@ -314,7 +314,7 @@ def test_results_are_on_the_disk_before_the_saved_state_goes(train, sweep, monke
         assert {sweep / run / name for name in ("", "best.ckpt", "run.json", "curves.json")} <= flushed
 
 
-def test_escape_codes_in_the_user_s_text_are_spelled_out(train, tmp_path, capsys):
+def test_escape_codes_in_the_user_s_text_are_spelled_out(train, sweep, tmp_path, capsys, monkeypatch):
     code = "\x1b]0;title\x07\x9b2J"
     (tmp_path / "t.csv").write_text(
         f"a{code},y\n" + "".join(f"{i / 7},{'uv'[i % 2]}{code}\n" for i in range(40))
@@ -324,6 +324,11 @@ def test_escape_codes_in_the_user_s_text_are_spelled_out(train, tmp_path, capsys
     assert cli.run(["train", *table, "data.target=zzz"]) == 1
     for printed in capsys.readouterr():
         assert "x1b]0;title" in printed and not set("\x1b\x07\x9b") & set(printed)
+
+    for is_terminal in (False, True):
+        monkeypatch.setattr(sys.stdout, "isatty", lambda answer=is_terminal: answer)
+        assert cli.run(["predict", str(sweep), str(tmp_path / "t.csv"), "-o", "-"]) == 0
+        assert (code in capsys.readouterr().out) != is_terminal
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

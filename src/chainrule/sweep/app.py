@@ -3,7 +3,7 @@
 import argparse
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, cast
@@ -25,7 +25,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.basecontainer import BaseContainer
 from omegaconf.errors import OmegaConfBaseException
 
-from chainrule.config.check import unknown_key
+from chainrule.config.check import GROUPS, unknown_key
 from chainrule.config.cluster import Optuna
 from chainrule.config.defaults import CONF
 from chainrule.config.keys import flatten
@@ -265,6 +265,20 @@ def _train(hydra: Hydra, name: str, overrides: list[str], task: Task, multirun: 
         hydra.run(name, task, overrides, with_log_configuration=False)
     if task.error:
         raise task.error
+
+
+def completions(earlier: list[str], word: str) -> list[str]:
+    """The groups, options and keys that `word` may become. Hydra's own query fails on Python 3.14."""
+    with suppress(UserError), _hydra(args := parse(earlier)) as hydra:
+        group, equals, _ = word.partition("=")
+        if equals:
+            found = [f"{group}={option}" for option in hydra.config_loader.get_group_options(group)]
+        else:
+            config = hydra.compose_config(args.config_name, args.overrides, RunMode.MULTIRUN)
+            keys = flatten(cast(dict[str, Any], OmegaConf.to_container(config)), without=["hydra"])
+            found = [f"{key}=" for key in (*GROUPS, *keys)]
+        return [each for each in found if each.startswith(word)]
+    return []
 
 
 def compose(*overrides: str) -> list[Run]:

@@ -69,21 +69,19 @@ def working_directory_on_path() -> Iterator[None]:
 
 class _Printable:
     def __init__(self, stream: TextIO) -> None:
-        self.rich_proxied_file = stream  # by this name, rich draws the progress bar on the stream itself
+        self.unfiltered = stream  # for a progress bar, whose escape codes are ours
 
     def write(self, text: str | bytes) -> int:
-        self.rich_proxied_file.write(
-            printable(text if isinstance(text, str) else text.decode(errors="replace"))
-        )
+        self.unfiltered.write(printable(text if isinstance(text, str) else text.decode(errors="replace")))
         return len(text)
 
     @property
     def buffer(self) -> Any:
         """Predictions that go on to a file or a program stay exact."""
-        return self if self.isatty() else self.rich_proxied_file.buffer
+        return self if self.isatty() else self.unfiltered.buffer
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.rich_proxied_file, name)
+        return getattr(self.unfiltered, name)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 from chainrule.phrases import counted
+from chainrule.process import printable_output
 
 LINE_SECONDS = 15
 
@@ -30,12 +31,20 @@ def progress(runs: int, lines: bool = True) -> Iterator[Callable[[Hashable, int,
     bar = None
     if sys.stdout.isatty():
         from rich import progress as rich
+        from rich.console import Console
 
+        console = Console(file=getattr(sys.stdout, "unfiltered", sys.stdout))
         clocks = rich.TimeElapsedColumn(), "spent,", rich.TimeRemainingColumn(), "left"
         share = rich.BarColumn(20), "{task.percentage:3.0f}%"
         status = rich.TextColumn("{task.description}", markup=False)
         bar = rich.Progress(
-            counted(runs, "run"), *share, *clocks, status, transient=True, refresh_per_second=4
+            counted(runs, "run"),
+            *share,
+            *clocks,
+            status,
+            console=console,
+            transient=True,
+            refresh_per_second=4,
         )
         task = bar.add_task("", total=runs)
 
@@ -52,5 +61,5 @@ def progress(runs: int, lines: bool = True) -> Iterator[Callable[[Hashable, int,
             line = f"{sum(done.values()) / runs:4.0%} after {printed - started:.0f} s"
             print(f"{line}: {status}" if status else line, flush=True)
 
-    with bar or nullcontext():
+    with bar or nullcontext(), printable_output():  # what is printed meanwhile passes through the bar
         yield report

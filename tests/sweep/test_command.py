@@ -325,6 +325,7 @@ def test_escape_codes_in_the_user_s_text_are_spelled_out(train, sweep, tmp_path,
     for printed in capsys.readouterr():
         assert "x1b]0;title" in printed and not set("\x1b\x07\x9b") & set(printed)
 
+    monkeypatch.setenv("TERM", "xterm")
     for is_terminal in (False, True):
         monkeypatch.setattr(sys.stdout, "isatty", lambda answer=is_terminal: answer)
         assert cli.run(["predict", str(sweep), str(tmp_path / "t.csv"), "-o", "-"]) == 0
@@ -347,3 +348,7 @@ def test_a_run_records_its_commit_notes_and_vars(train, sweep, tmp_path, monkeyp
     (tmp_path / "code.txt").write_text("2")
     train("+vars.rate=0.1,0.3", "optim.lr=${vars.rate}", "notes=other", *QUICK)
     assert [run.commit for run in read_records(sweep)[0]] == [commit, commit, f"{commit}-dirty"]
+
+    train(*table, "data.target=y", "seed=1", *QUICK)
+    printed = capsys.readouterr().out
+    assert "\x1b[?25l" in printed and "\\x1b[" not in printed and code not in printed  # the bar is drawn

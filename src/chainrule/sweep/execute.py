@@ -99,10 +99,12 @@ def _progress(runs: int) -> Iterator[Report]:
     bar = None
     if sys.stdout.isatty():
         from rich import progress
+        from rich.console import Console
 
+        console = Console(file=getattr(sys.stdout, "unfiltered", sys.stdout))
         clocks = progress.TimeElapsedColumn(), "spent,", progress.TimeRemainingColumn(), "left"
         columns = f"Training {counted(runs, 'run')}", progress.BarColumn(), "{task.percentage:3.0f}%", *clocks
-        bar = progress.Progress(*columns, transient=True, refresh_per_second=4)
+        bar = progress.Progress(*columns, console=console, transient=True, refresh_per_second=4)
         task = bar.add_task("", total=runs)
 
     def report(stack: PendingStack, share: float) -> None:

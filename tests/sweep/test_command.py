@@ -331,6 +331,10 @@ def test_escape_codes_in_the_user_s_text_are_spelled_out(train, sweep, tmp_path,
         assert cli.run(["predict", str(sweep), str(tmp_path / "t.csv"), "-o", "-"]) == 0
         assert (code in capsys.readouterr().out) != is_terminal
 
+    train(*table, "data.target=y", "seed=1", *QUICK)
+    printed = capsys.readouterr().out
+    assert "\x1b[?25l" in printed and "\\x1b[" not in printed and code not in printed  # the bar is drawn
+
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_a_run_records_its_commit_notes_and_vars(train, sweep, tmp_path, monkeypatch, capsys):
@@ -348,7 +352,3 @@ def test_a_run_records_its_commit_notes_and_vars(train, sweep, tmp_path, monkeyp
     (tmp_path / "code.txt").write_text("2")
     train("+vars.rate=0.1,0.3", "optim.lr=${vars.rate}", "notes=other", *QUICK)
     assert [run.commit for run in read_records(sweep)[0]] == [commit, commit, f"{commit}-dirty"]
-
-    train(*table, "data.target=y", "seed=1", *QUICK)
-    printed = capsys.readouterr().out
-    assert "\x1b[?25l" in printed and "\\x1b[" not in printed and code not in printed  # the bar is drawn

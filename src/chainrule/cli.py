@@ -26,6 +26,23 @@ def _train(argv: Sequence[str]) -> int:
     return 0 if "finished" in statuses and statuses <= {"finished", "diverged"} else 1
 
 
+def _columns(argv: Sequence[str]) -> int:
+    if {"-h", "--help"} & set(argv):
+        print("usage: chainrule columns [KEY=VALUE ...]\n\nTakes the keys of chainrule train.")
+        return 0
+    from chainrule.data import dataset_for
+    from chainrule.phrases import printable
+    from chainrule.sweep.app import compose
+
+    columns = dataset_for(compose(*argv)[0].config).columns
+    if not columns:
+        raise UserError("Only a table has columns. Name one with data=table data.path=PATH data.target=NAME.")
+    names = [printable(name) for name in columns]
+    width = min(max(map(len, names)), 40)
+    print(*(f"{name:<{width}}  {use}" for name, use in zip(names, columns.values(), strict=True)), sep="\n")
+    return 0
+
+
 def _gradcheck(argv: Sequence[str]) -> int:
     if {"-h", "--help"} & set(argv):
         print("usage: chainrule gradcheck [KEY=VALUE ...]\n\nTakes the keys of chainrule train.")
@@ -93,6 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     commands.add_parser("train", help="train a run, or with -m a sweep")
     commands.add_parser("gradcheck", help="check a config's hand-written gradients against autograd")
+    commands.add_parser("columns", help="list a table's columns, and how each is read")
 
     compare = commands.add_parser("compare", help="rank a sweep's configs")
     compare.add_argument("sweep", type=Path, help="the sweep's folder")
@@ -150,7 +168,8 @@ def _complete() -> int:
     return 0
 
 
-_TAKES_OVERRIDES = {"train": _train, "gradcheck": _gradcheck}  # Hydra reads their arguments
+# Hydra reads their arguments.
+_TAKES_OVERRIDES = {"train": _train, "gradcheck": _gradcheck, "columns": _columns}
 
 
 def _dispatch(argv: Sequence[str]) -> int:

@@ -1,10 +1,14 @@
+import os
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from chainrule import UserError
-from chainrule.data import fingerprint, write_split
-from chainrule.data.images import decode
+from chainrule.config.data import TableFormat
+from chainrule.data import Preprocessor, fingerprint, write_split
+from chainrule.data.new_rows import prepared_batches
+from chainrule.data.pictures import decode
 
 COLOURS = {"blue": (0, 0, 255), "green": (0, 255, 0), "red": (255, 0, 0)}
 
@@ -117,3 +121,83 @@ def test_measurements_are_not_clipped_to_pixels(tmp_path, value):
     Image.fromarray(np.full((4, 4), value)).save(tmp_path / "depth.tif")
     with pytest.raises(UserError, match=r"depth\.tif holds measurements"):
         decode([tmp_path / "depth.tif"], (1, 4, 4))
+
+
+def stripes(folder, pixels_of):
+    for turns, name in enumerate(["flat", "upright"]):
+        (folder / name).mkdir(parents=True)
+        for index in range(8):
+            levels = np.full((20, 20), index)
+            levels[8:12] = 200
+            Image.fromarray(pixels_of(np.rot90(levels, turns))).save(folder / name / f"{index}.png")
+    return folder
+
+
+@pytest.mark.parametrize(("gain", "offset"), [(1, 0), (16, 0), (1, 29_000), (256, 0)])
+def test_pixels_of_16_bits_keep_their_contrast(load, tmp_path, gain, offset):
+    def deep(levels):
+        pixels = (levels * gain + offset).astype("u2")
+        pixels[0, 0] = 65_535  # a hot pixel
+        return pixels
+
+    plain = load("images", path=stripes(tmp_path / "plain", lambda levels: levels.astype("u1")))
+    dataset = load("images", path=stripes(tmp_path / "deep", deep))
+    np.testing.assert_array_equal(dataset.train.x[..., 1:], plain.train.x[..., 1:])
+    assert bool(dataset.fixes) == (gain != 256)
+    features, path = (
+        Preprocessor.from_plain(dataset.preparation).features,
+        tmp_path / "deep" / dataset.train.files[0],
+    )
+    (((x,), _),) = prepared_batches(path, [features], TableFormat(), (), [])
+    np.testing.assert_array_equal(x[0], dataset.train.x[0])
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+def test_a_drawing_on_a_transparent_ground_stays_visible(load, tmp_path, ink):
+    folder = stripes(
+        tmp_path, lambda levels: np.dstack([levels * 0 + ink, 255 * (levels == 200)]).astype("u1")
+    )
+    x = load("images", path=folder).train.x
+    assert (x == ink).mean() == pytest.approx(0.2) and (x == 255 - ink).mean() == pytest.approx(0.8)
+
+
+def test_images_that_all_decode_alike_are_refused(load, tmp_path):
+    with pytest.raises(UserError, match="decode to the same pixels"):
+        load("images", path=stripes(tmp_path, lambda levels: levels.astype("u1") * 0))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("seg_train/seg_train", "seg_test/seg_test"), ("Training Set", "TestSet"), ("train2017", "holdout")],
+)
+def test_parts_may_have_other_names(load, tmp_path, names):
+    paint(tmp_path / names[0])
+    paint(tmp_path / names[1], count=2)
+    dataset = load("images", path=tmp_path)
+    assert (dataset.preparation["targets"]["labels"], len(dataset.test)) == ([list(COLOURS)], 6)
+
+
+def test_folders_that_may_be_parts_or_classes_are_not_guessed(load, tmp_path):
+    paint(tmp_path / "lernen")
+    paint(tmp_path / "pruefen")
+    with pytest.raises(UserError, match=r"each hold blue, green, red.*data\.val_path"):
+        load("images", path=tmp_path)
+    assert load("images", path=tmp_path, task="classification").problem.outputs == 2
+
+
+def test_an_unlabelled_part_is_no_class(load, tmp_path):
+    paint(tmp_path / "train")
+    paint(tmp_path / "val", ["red"])
+    (tmp_path / "val" / "red").rename(tmp_path / "val" / "images")
+    with pytest.raises(UserError, match=r"No val image is of a class .* lie in images"):
+        load("images", path=tmp_path)
+
+
+def test_all_damaged_images_are_named_at_once_and_a_pipe_is_passed_over(load, tmp_path):
+    paint(tmp_path)
+    os.mkfifo(tmp_path / "red" / "pipe.png")
+    assert "Left out, not images: red/pipe.png" in load("images", path=tmp_path).notes
+    for name in ("blue/1.png", "blue/4.png", "red/0.png"):
+        (tmp_path / name).write_bytes(b"")
+    with pytest.raises(UserError, match=r"3 files are damaged.*blue/1\.png.*blue/4\.png.*red/0\.png"):
+        load("images", path=tmp_path)

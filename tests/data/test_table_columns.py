@@ -10,7 +10,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from chainrule import UserError
+from chainrule import UserError, cli
 
 
 def columns(dataset):
@@ -94,7 +94,7 @@ def test_a_stray_cell_is_named_with_its_row(table, customers, assert_same, monke
 @pytest.mark.parametrize(
     ("name", "spell", "message"),
     [
-        ("visits", lambda v: f"{v} kg", "kg' in row 2, which is not a number"),
+        ("visits", lambda v: f"{v} kg" if v > 500 else f"{v} g", "g' in row .*, which is not a number of kg"),
         ("visits", lambda v: v if v > 3000 else f"<{v}", "'<.*' in row"),
         ("visits", lambda v: "#N/V" if v % 2 else v, "'#N/V' in row"),
         ("visits", lambda v: v if v > 500 else "-inf", "'-inf' in row .* infinite"),
@@ -240,3 +240,84 @@ def test_a_held_out_file_keeps_to_the_percentages_of_the_training_file(table, tm
     (tmp_path / "test.csv").write_text("rate,y\n5,a\n")
     with pytest.raises(UserError, match="'5' in row 2, where the training rows have percentages"):
         table("rate,y\n" + "5%,a\n7%,b\n" * 10, test_path=tmp_path / "test.csv")
+
+
+@pytest.mark.parametrize("unit", [" hp", "hp", " km/h", " sq ft", " m2", "°C", " years"])
+def test_one_unit_throughout_is_dropped(table, customers, assert_same, unit):
+    assert_same(table(customers.assign(visits=customers.visits.astype(str) + unit)), table(customers))
+
+
+@pytest.mark.parametrize("word", ["sliding", "5more", "6+"])
+def test_a_word_among_a_few_numbers_makes_categories(table, customers, word):
+    doors = [word if row in (9, 10, 11) else 2 + row % 4 for row in range(80)]
+    assert columns(table(customers.assign(zip=doors)))["zip"]["categories"] == ["2", "3", "4", "5", word]
+
+
+@pytest.mark.parametrize("layout", ["%H:%M", "%H:%M:%S", "%I:%M %p", "%Y%m%dT%H%M%S", "%Y%m%dT%H%MZ"])
+def test_times_give_the_time_of_day(table, layout):
+    minutes = np.random.default_rng(0).integers(0, 5 * 1440, 80)
+    when = (pd.Timestamp("2014-10-13") + pd.to_timedelta(minutes, "min")).strftime(layout)
+    dataset = table(pd.DataFrame({"when": when, "y": minutes % 2}))
+    assert columns(dataset)["when"]["cycles"] == ["day"]
+    expected = np.sin(2 * np.pi * minutes[dataset.train.rows] / 1440)
+    np.testing.assert_allclose(dataset.train.x[:, 1], expected, atol=1e-6)
+
+
+def test_durations_are_not_clock_times(table, customers):
+    found = columns(table(customers.assign(zip=[f"{10 + row % 15}:30" for row in range(80)])))
+    assert found["zip"]["kind"] == "category"
+
+
+@pytest.mark.parametrize(
+    ("cells", "outputs"),
+    [
+        (["1.1", "1.10", "1.2"] * 20, 3),
+        (["1.1", "1.10"] * 30, 2),
+        (["1", "1.0", "2"] * 20, 3),
+        (["1e1", "10", "2E1", "20"] * 15, 4),
+        (["1", "01", "2", "3", "4", "5"] * 10, 6),
+        (["0", "1"] * 15 + ["0.0", "1.0"] * 15, 2),
+        (["7", "8"] * 29 + ["007", "8"], 2),
+    ],
+)
+@pytest.mark.parametrize("task", ["auto", "classification"])
+def test_labels_that_are_equal_as_numbers_stay_apart_if_both_recur(table, cells, outputs, task):
+    problem = table(pd.DataFrame({"x": np.arange(60) / 7, "y": cells}), task=task).problem
+    is_text = task == "classification" and "007" in cells  # as categories, 007 is not 7
+    assert (problem.task, problem.outputs) == ("classification", outputs + is_text)
+
+
+def test_a_column_that_gives_the_target_away_is_named(table):
+    rng = np.random.default_rng(0)
+    serial, y = 50_000 + np.cumsum(rng.integers(1, 6, 300)), np.repeat(["a", "b", "c"], 100)
+    frame = pd.DataFrame(
+        {"record_no": serial, "noise": rng.random(300), "flag": rng.random(300) < 0.5, "y": y}
+    )
+    notes = "\n".join(table(frame).notes)
+    assert "Left out: record_no (serial number)" in notes and "away" not in notes
+    frame = frame.rename(columns={"record_no": "ticket"}).assign(
+        desk=[f"{c}{n % 6}" for n, c in enumerate(y)]
+    )
+    assert "Gives the target away on its own: ticket, desk." in "\n".join(table(frame).notes)
+    assert "on its own: ticket." in "\n".join(table(frame.assign(y=np.log(serial), desk=0)).notes)
+
+
+def test_every_column_can_be_listed(customers, tmp_path, capsys):
+    customers.assign(n=range(80), w=2.0).to_csv(tmp_path / "t.csv", index=False)
+    keys = (
+        "data=table",
+        f"data.path={tmp_path / 't.csv'}",
+        "data.target=y",
+        "data.ignore=zip",
+        "data.weight=w",
+    )
+    assert cli.run(["columns", *keys]) == 0
+    listing = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
+    assert list(listing) == [*customers, "n", "w"]
+    assert [listing[name] for name in ("visits", "zip", "y", "n", "w")] == [
+        "number",
+        "ignored",
+        "target",
+        "left out (row number)",
+        "weight",
+    ]

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import os
 
 import numpy as np
 import openpyxl
@@ -112,13 +113,55 @@ def test_a_workbooks_cells_are_read_as_they_show(load, tmp_path):
         load("table", path=path, target="y")
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
-def test_another_encoding_is_named_by_its_key(table, customers, assert_same, encoding):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+def test_other_usual_encodings_need_no_key(table, customers, assert_same, encoding):
     customers = customers.replace("gold", "doré")
     content = text(customers).encode(encoding)
+    assert_same(dataset := table(content), table(customers))
+    assert any("table.csv was read as" in note for note in dataset.notes)
+    assert_same(table(content, encoding=encoding), table(customers))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_the_first_accent_may_come_late(table, encoding):
+    content = "x,y\n" + "0.123456789,a\n0.25,b\n" * 9_000 + "0.5,Größe €\n"
+    assert table(content.encode(encoding)).preparation["targets"]["labels"] == [["a", "b", "Größe €"]]
+
+
+def test_another_encoding_is_named_by_its_key(table, customers, assert_same):
+    customers = customers.replace("gold", "金、銀")
+    content = text(customers).encode("shift_jis")
     with pytest.raises(UserError, match=r"data\.encoding"):
         table(content)
-    assert_same(table(content, encoding=encoding), table(customers))
+    assert_same(table(content, encoding="shift_jis"), table(customers))
+
+
+def test_a_table_without_a_header_has_a_key(table, load, customers, assert_same, tmp_path):
+    content = text(customers, header=False)
+    for target in ("7", "y", str(customers.visits[0])):
+        with pytest.raises(UserError, match=r"data\.header_row=0"):
+            table(content, target=target)
+    assert_same(table(content, target="7", header_row=0), table(customers))
+    customers.to_excel(tmp_path / "t.xlsx", header=False, index=False)
+    assert_same(load("table", path=tmp_path / "t.xlsx", target="7", header_row=0), table(customers))
+
+
+def test_formulas_without_stored_values_are_named(load, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["x", "double", "y"])
+    for row in range(2, 22):
+        book.active.append([row / 7, f"=A{row}*2" if row > 9 else row / 3.5, row % 2])
+    book.save(path := tmp_path / "book.xlsx")
+    with pytest.raises(UserError, match=r"Column double .* formula with no stored value in row 10"):
+        load("table", path=path, target="y")
+    assert load("table", path=path, target="y", ignore="double").problem.input_shape == (1,)
+
+
+@pytest.mark.parametrize("source", ["table", "arrays", "images"])
+def test_a_pipe_is_refused(load, tmp_path, source):
+    os.mkfifo(tmp_path / "pipe.npz")
+    with pytest.raises(UserError, match="is a pipe"):
+        load(source, path=tmp_path / "pipe.npz")
 
 
 @pytest.mark.parametrize("cell", ["1.250", "1,250"])

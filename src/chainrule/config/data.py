@@ -1,6 +1,6 @@
 """The `data` section."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -33,6 +33,8 @@ class CommonData(Section):
     folds: Annotated[int, Field(ge=2)] | None = None
     fold: Repeat[Natural] = 0
     standardize: SameData[bool] = False
+    keep_outliers: bool = False  # take values far from the training rows' as they are
+    log_target: SameData[bool] = False  # train on the logarithm of amounts
 
     @model_validator(mode="after")
     def _fold_exists(self) -> Self:
@@ -105,12 +107,17 @@ class Images(OwnData):
     channels: SameData[Literal["auto", 1, 3]] = "auto"  # auto is 1 if every image is grey
 
 
+class TorchData(CommonData):
+    name: Literal["dataset"]
+    source: dict[str, Any]  # `_target_`, a torch Dataset's class, and that class's options
+
+
 class TableFormat(Section):
     """How a table is written down. None and `auto` leave a choice to what the file shows."""
 
-    encoding: Text = "utf-8"
+    encoding: Text = "utf-8"  # at this value, Windows-1252 and UTF-16 are recognised too
     separator: Literal["tab", "space"] | Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    header_row: Count | None = None  # from 1
+    header_row: Natural | None = None  # from 1; 0 if there is none, and the columns are called 1, 2, 3
     sheet: Verbatim[Text | None] = None
     decimal: Literal["auto", "point", "comma"] = "auto"
     date_order: Literal["auto", "day_first", "month_first"] = "auto"
@@ -126,7 +133,12 @@ class Table(OwnData, TableFormat):
     categorical: SameData[Verbatim[Texts]] = []
     numeric: SameData[Verbatim[Texts]] = []
     max_categories: SameData[Count] = 100  # of one column
+    weight: Verbatim[Text | None] = None  # weighs each row in the loss and the metrics
+    group: Verbatim[Text | None] = None  # rows that share its value stay together in every split
+    time: Verbatim[Text | None] = None  # orders the rows, and the latest are held out
 
 
 Generated = Gates | FivePoints | Noisy | Regions | TemporalXor
-DataConfig = Annotated[Digits | NamedData | Generated | Arrays | Images | Table, Field(discriminator="name")]
+DataConfig = Annotated[
+    Digits | NamedData | Generated | Arrays | Images | Table | TorchData, Field(discriminator="name")
+]

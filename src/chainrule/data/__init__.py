@@ -6,10 +6,11 @@ from chainrule.data.loading import (
     data_label,
     dataset_for,
     fingerprint,
+    is_changed_by,
     load_dataset,
-    prepare_dataset,
     release_datasets,
 )
+from chainrule.data.prepare import prepare_dataset
 from chainrule.data.preprocessor import Preprocessor, Scaled
 from chainrule.data.targets import Targets
 
@@ -25,6 +26,7 @@ __all__ = [
     "datasets_in_memory",
     "examples_in_memory",
     "fingerprint",
+    "is_changed_by",
     "is_table",
     "load_dataset",
     "prepare_dataset",

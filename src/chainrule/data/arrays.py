@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 from chainrule.config.data import Arrays
 from chainrule.data.dataset import PARTS, Examples, Part
 from chainrule.data.files import intact, own_files, own_paths
+from chainrule.data.outliers import LARGEST
 from chainrule.data.preprocessor import blocks
 from chainrule.data.targets import Targets, classes, numbers_are_classes, require_repeats
 from chainrule.errors import UserError
@@ -188,11 +189,13 @@ def as_labels(y: np.ndarray, name: str) -> np.ndarray:
 def require_numbers(array: np.ndarray, name: str, first_row: int = 0) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise UserError(f"{name} holds {array.dtype}, not numbers. Convert it, or use a table (data=table).")
-    if array.dtype.kind == "f":
-        finite = np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
-        if not finite.all():
-            raise UserError(
-                f"{name} has NaN or infinity at index {first_row + finite.argmin()}. "
-                "Replace such values or drop their rows; data=table fills in missing ones."
-            )
+    limit = np.float64(LARGEST)
+    if array.dtype.kind == "f" and array.size and not -limit <= array.min() <= array.max() <= limit:
+        row = np.argwhere(~(np.abs(array) <= limit))[0]
+        value = array[tuple(row)]
+        what = "NaN or infinity" if not np.isfinite(value) else f"{value:g}, which is too large for float32,"
+        raise UserError(
+            f"{name} has {what} at index {first_row + row[0]}. "
+            "Replace such values or drop their rows; data=table fills in missing ones."
+        )
     return array

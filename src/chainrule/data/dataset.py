@@ -9,11 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from chainrule.config.data import CommonData
 from chainrule.data.preprocessor import FitFeatures, Preprocessor, fit_arrays
 from chainrule.data.targets import Targets
-from chainrule.errors import UserError
-from chainrule.phrases import counted
 from chainrule.problem import Problem
 from chainrule.runs.files import escape_formula, replacing
 
@@ -34,6 +31,19 @@ class Examples:
     rows: np.ndarray | None = None  # where each row stands in its file, if rows were left out
     files: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    fixes: frozenset[str] = frozenset()  # as in `Findings`
+    # Of a table: each row's number as an editor shows it, and the columns that weigh, group and order rows.
+    lines: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # a table's header, and each column's role
+
+    def place(self, index: int) -> str:
+        """Where a row stands, for a message."""
+        where = f"index {self.source_rows()[index]}" if self.lines is None else f"row {self.lines[index]}"
+        part = np.cumsum(list(self.parts.values())).searchsorted(index, "right")
+        return f"{where} of the {list(self.parts)[part]} rows" if part else where
 
     def source_rows(self) -> np.ndarray:
         if self.rows is not None:
@@ -61,69 +71,12 @@ class Dataset:
     test: Split  # may be empty
     preprocessor: Preprocessor
     notes: tuple[str, ...] = ()  # what was understood, shown before training
+    fixes: frozenset[str] = frozenset()  # as in `Findings`
+    columns: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def preparation(self) -> dict[str, Any]:
         return self.preprocessor.to_plain()
-
-
-def split_rows(strata: np.ndarray, given: Mapping[Part, int], config: CommonData) -> dict[Part, np.ndarray]:
-    """Sorted row indices for each part. `strata` holds each row's class; `given` is `Examples.parts`."""
-    ends = np.cumsum(list(given.values()), dtype=int)
-    parts = dict(zip(given or PARTS[:1], np.split(np.arange(len(strata)), ends[:-1]), strict=True))
-    pool = len(parts["train"])
-    # Rows are held out from the end of this order.
-    rest = parts["train"] if config.split == "ordered" else _mixed(strata[:pool], config.split_seed)
-
-    if "test" not in parts:
-        rest, parts["test"] = _hold_out(rest, config.test_fraction * pool)
-    if config.folds:
-        if "val" in parts:
-            raise UserError("data.folds picks the validation rows, but the data brings its own. Drop either.")
-        rest, parts["val"] = _fold(rest, config.folds, config.fold, config.split == "ordered")
-    elif "val" not in parts:
-        rest, parts["val"] = _hold_out(rest, config.val_fraction * pool)
-
-    if not len(rest):
-        raise UserError(
-            f"None of the {counted(pool, 'row')} is left to train on. "
-            "Lower data.val_fraction and data.test_fraction; either may be 0."
-        )
-    size = config.train_size or len(rest)
-    if size > len(rest):
-        raise UserError(f"data.train_size={size} is more than the {len(rest):,} training rows. Lower it.")
-    parts["train"] = rest[-size:] if config.split == "ordered" else rest[:size]
-    return {part: np.sort(parts[part]) for part in PARTS}
-
-
-def _mixed(strata: np.ndarray, seed: int) -> np.ndarray:
-    """A random order in which every stretch has the classes in their overall proportions."""
-    # RandomState's stream is frozen, so a split is the same under every version of NumPy.
-    shuffled = np.random.RandomState(seed).permutation(len(strata))
-    labels = strata[shuffled]
-    counts = np.bincount(labels)
-    rank = np.empty(len(labels))
-    rank[np.argsort(labels, kind="stable")] = np.arange(len(labels)) - np.repeat(
-        counts.cumsum() - counts, counts
-    )
-    # Each class is spread evenly over (0, 1), but for one row at the very front, which is sure to train.
-    place = np.where(rank == 0, 0, (rank + 0.5) / counts[labels])
-    return shuffled[np.argsort(place, kind="stable")]
-
-
-def _hold_out(rows: np.ndarray, amount: float) -> tuple[np.ndarray, np.ndarray]:
-    cut = max(0, len(rows) - (max(1, round(amount)) if amount else 0))
-    return rows[:cut], rows[cut:]
-
-
-def _fold(rows: np.ndarray, folds: int, fold: int, ordered: bool) -> tuple[np.ndarray, np.ndarray]:
-    if len(rows) < folds + ordered:
-        raise UserError(f"data.folds={folds} is too many for {counted(len(rows), 'row')}. Lower it.")
-    pieces = np.array_split(rows, folds + ordered)
-    if ordered:  # a forecast never trains on rows that follow its validation rows
-        return np.concatenate(pieces[: fold + 1]), pieces[fold + 1]
-    held_out = pieces.pop(fold)
-    return np.concatenate(pieces), held_out
 
 
 def write_split(dataset: Dataset, path: Path) -> None:

@@ -35,6 +35,8 @@ def existing(name: str | Path) -> Path:
         raise UserError(
             f"{path} does not exist. {did_you_mean(path, beside) if beside else 'Check the path.'}"
         )
+    if not path.is_file() and not path.is_dir():  # it could be read only once, or wait for ever
+        raise UserError(f"{path} is a pipe or a device. Save its content to a file, and name that.")
     return path
 
 

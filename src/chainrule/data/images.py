@@ -1,34 +1,28 @@
-"""`data=images`: a folder for each class, decoded to bytes of one shape."""
+"""`data=images`: a folder for each class."""
 
 import math
-import os
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
-from chainrule.config.data import Images
+from chainrule.config.data import CommonData, Images
 from chainrule.data.dataset import PARTS, Examples, Part
 from chainrule.data.files import own_paths
+from chainrule.data.pictures import FULL_RANGE, decode, is_hidden, is_picture, survey, visible_files
+from chainrule.data.preprocessor import Features, Findings, Pixels, Preprocessor, fit_arrays
 from chainrule.data.targets import classes
 from chainrule.errors import UserError
 from chainrule.memory import require_memory
 from chainrule.phrases import counted, listed
 
-_SUFFIXES = {"png", "jpg", "jpeg", "jfif", "bmp", "gif", "webp", "avif", "tif", "tiff", "ppm", "pgm"}
-# Only these decoders may look at a file, whatever it is called: Pillow's EPS reader starts Ghostscript.
-_FORMATS = ["PNG", "JPEG", "BMP", "GIF", "WEBP", "AVIF", "TIFF", "PPM"]
-_ORIENTATION = 0x0112
-_PART_FOLDERS: dict[str, Part] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+_PART_WORDS: dict[Part, str] = {
+    "train": "train(ing)?|trn",
+    "val": "val(id(ation)?)?|dev(el)?|eval(uation)?",
+    "test": "test(ing)?|tst|hold.?out",
 }
 _LARGEST_KEPT, _RESIZED = 64, 32
 
@@ -45,9 +39,11 @@ def files(config: Images) -> dict[str, Path]:
     return {f"{picture.part}:{picture.name}": picture.path for picture in _find(config)[0]}
 
 
-def read(config: Images) -> Examples:
+def read(config: Images, stored: Preprocessor | None = None) -> Examples:
     pictures, notes = _find(config)
-    shape = _shape(config, [picture.path for picture in pictures if picture.part == "train"])
+    found = survey([picture.path for picture in pictures if picture.part == "train"])
+    shape = _shape(config, found.shapes or {(1, 1, 1)})  # if every file is damaged, decoding will say so
+    window = stored.features.window if stored and isinstance(stored.features, Pixels) else found.window
     require_memory(
         2 * len(pictures) * math.prod(shape),  # as decoded, and again as split
         f"{counted(len(pictures), 'image')} of {shape[1]} × {shape[2]} pixels",
@@ -58,19 +54,42 @@ def read(config: Images) -> Examples:
     by_folded = {label.casefold(): label for label in sorted(trained)}
     labels = [p.label if p.label in trained else by_folded.get(p.label.casefold(), p.label) for p in pictures]
     names, y = np.unique(labels, return_inverse=True)
-    if all(name.lower() in _PART_FOLDERS for name in names):
+    if all(_part_of(name) for name in names):
         raise UserError(
             f"The images in {config.path} lie directly in {listed(names.tolist())}, so they have no classes. "
             "Arrange them as train/CLASS/IMAGE.png."
         )
-    return Examples(
-        decode([picture.path for picture in pictures], shape),
-        y,
-        classes("label", names.tolist()),
-        parts=Counter(picture.part for picture in pictures),
-        files=np.array([picture.name for picture in pictures]),
-        notes=tuple(notes),
+    for part in PARTS[1:]:
+        held_out = {label for label, picture in zip(labels, pictures, strict=True) if picture.part == part}
+        if held_out and not held_out & trained:
+            raise UserError(
+                f"No {part} image is of a class that has training images: they lie in "
+                f"{listed(sorted(held_out), 4)}. Sort them into the classes' folders, or give only the train "
+                "folder as data.path."
+            )
+    targets, fixes = classes("label", names.tolist()), set[str]()
+    x = decode([picture.path for picture in pictures], shape, window, fixes)
+    if all(np.array_equal(image, x[0]) for image in x):
+        raise UserError(
+            f"All the images in {config.path} decode to the same pixels. "
+            "Raise data.image_size or data.channels, or save their values as an array (data=arrays)."
+        )
+    if window != FULL_RANGE:
+        notes.append(
+            f"Pixels of 16 bits: {window[0]:,} is black and {window[0] + (256 << window[1]) - 1:,} is white"
+        )
+        fixes.add("blank_images")
+
+    def fit(x: np.ndarray, rows: np.ndarray, config: CommonData, findings: Findings) -> Features:
+        features = fit_arrays(x, rows, config, findings)
+        assert isinstance(features, Pixels)
+        return replace(features, window=window)
+
+    parts, names = (
+        Counter(picture.part for picture in pictures),
+        np.array([picture.name for picture in pictures]),
     )
+    return Examples(x, y, targets, fit, parts, files=names, notes=tuple(notes), fixes=frozenset(fixes))
 
 
 def _find(config: Images) -> tuple[list[_Picture], list[str]]:
@@ -80,18 +99,18 @@ def _find(config: Images) -> tuple[list[_Picture], list[str]]:
         if not root.is_dir():
             raise UserError(f"{root} is not a folder. data=images needs one with a folder for each class.")
     top = roots["train"]
-    inner = {_PART_FOLDERS.get(folder.name.lower()): folder for folder in _subfolders(top)}
-    # A folder of images called `train` is the class of that name.
-    has_parts = "train" in inner and bool(_subfolders(inner["train"]))
+    inner = _part_folders(top, config)
+    has_parts = bool(inner)
     pictures, unlabelled, others, used = [], [], [], []
     for part in PARTS:
         in_top = has_parts and (part == "train" or part not in roots)
         if (folder := inner.get(part) if in_top else roots.get(part)) is None:
             continue
-        used.append(folder)
+        used += [folder, folder.parent]
+        above = folder.relative_to(top).parts if in_top else ()
         for path in visible_files(folder):
             label, *below = path.parts[len(folder.parts) :]
-            name = "/".join([folder.name] * in_top + [label, *below])
+            name = "/".join([*above, label, *below])
             if not is_picture(path):
                 others.append(name)
             elif below:
@@ -108,14 +127,48 @@ def _find(config: Images) -> tuple[list[_Picture], list[str]]:
     return pictures, [f"Left out, {why}: {listed(names, 3)}" for why, names in left_out.items() if names]
 
 
+def _part_of(name: str) -> Part | None:
+    """As in `val`, `seg_train`, `Test Set` or `train2017`."""
+    patterns = {
+        part: rf"(?<![a-z])({words})(set|data|images)?(?![a-z])" for part, words in _PART_WORDS.items()
+    }
+    found = [part for part, pattern in patterns.items() if re.search(pattern, name.lower())]
+    return found[0] if len(found) == 1 else None
+
+
+def _part_folders(top: Path, config: Images) -> dict[Part, Path]:
+    """The folders of the parts that `top` is divided into, if it is."""
+    folders = _subfolders(top)
+    plain = [
+        folder
+        for folder in folders
+        if re.fullmatch("(?i)train(ing)?|val(id(ation)?)?|test(ing)?", folder.name)
+    ]
+    parts = {
+        part: folder for folder in (*folders, *plain) if (part := _part_of(folder.name))
+    }  # a plain name wins
+    # A folder of images called `train` is the class of that name, and so is a lone `train station`.
+    if "train" in parts and _subfolders(parts["train"]) and (parts["train"] in plain or len(parts) > 1):
+        # Archives unpack to seg_train/seg_train/CLASS.
+        return {
+            part: path / path.name if (path / path.name).is_dir() and len(_subfolders(path)) == 1 else path
+            for part, path in parts.items()
+        }
+    below = [{folder.name for folder in _subfolders(each)} for each in folders]
+    if config.task == "auto" and 2 <= len(folders) <= 4 and len(shared := set.intersection(*below)) >= 2:
+        raise UserError(
+            f"{listed(folder.name for folder in folders)} in {top} each hold {listed(sorted(shared), 4)}. "
+            "If they are parts, name them with data.path, data.val_path and data.test_path. "
+            "If they are classes, set data.task=classification."
+        )
+    return {}
+
+
 def _subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not is_hidden(path.name) and path.is_dir())
 
 
-def _shape(config: Images, paths: list[Path]) -> tuple[int, int, int]:
-    shapes = (
-        {stored_shape(path) for path in paths} if "auto" in (config.channels, config.image_size) else set()
-    )
+def _shape(config: Images, shapes: set[tuple[int, int, int]]) -> tuple[int, int, int]:
     channels = max(shape[0] for shape in shapes) if config.channels == "auto" else config.channels
     if config.image_size == "auto":
         (height, width), *others = {shape[1:] for shape in shapes}
@@ -123,73 +176,3 @@ def _shape(config: Images, paths: list[Path]) -> tuple[int, int, int]:
         return (channels, height, width) if is_small_and_uniform else (channels, _RESIZED, _RESIZED)
     height, width = config.image_size if isinstance(config.image_size, list) else [config.image_size] * 2
     return channels, height, width
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name.lower() in {"__macosx", "__pycache__", "thumbs.db", "desktop.ini"}
-
-
-def visible_files(folder: Path) -> Iterator[Path]:
-    """The files in and below `folder`, in order of name."""
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if not is_hidden(entry.name):
-            yield from visible_files(folder / entry.name) if entry.is_dir() else [folder / entry.name]
-
-
-def is_picture(path: Path) -> bool:
-    return path.suffix[1:].lower() in _SUFFIXES
-
-
-def stored_shape(path: Path) -> tuple[int, int, int]:
-    """(channels, height, width) when upright, from the file's header."""
-    with _opened(path) as image:
-        # A PNG's EXIF data may follow its pixels, and is not worth decoding them for.
-        turned = "exif" in image.info and image.getexif().get(_ORIENTATION, 1) > 4
-        height, width = image.size if turned else image.size[::-1]
-        return 1 if Image.getmodebase(image.mode) == "L" else 3, height, width
-
-
-def decode(pictures: Sequence[Path | Image.Image], shape: tuple[int, ...]) -> np.ndarray:
-    """(pictures, channels, height, width) bytes."""
-    decoded = np.empty((len(pictures), *shape), np.uint8)
-
-    def fill(start: int) -> None:
-        for index, picture in enumerate(pictures[start : start + 64], start):
-            if isinstance(picture, Image.Image):
-                decoded[index] = _fitted(picture, shape, "An image")
-            else:
-                with _opened(picture) as image:
-                    decoded[index] = _fitted(image, shape, str(picture))
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:  # Pillow releases the interpreter while it decodes
-        list(pool.map(fill, range(0, len(pictures), 64)))
-    return decoded
-
-
-def _fitted(image: Image.Image, shape: tuple[int, ...], name: str) -> np.ndarray:
-    channels, height, width = shape
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):  # which `convert` would clip to white or round to black
-        pixels = np.asarray(image)
-        if image.mode == "F" or pixels.min() < 0 or pixels.max() >= 2**16:
-            raise UserError(
-                f"{name} holds measurements, not pixels of 8 or 16 bits. "
-                "Convert it, or save the values as an array (data=arrays)."
-            )
-        image = Image.fromarray((pixels >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("L" if channels == 1 else "RGB")
-    image = image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3)
-    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    with path.open("rb") as file:
-        try:
-            yield Image.open(file, formats=_FORMATS)
-        except Image.DecompressionBombError:
-            raise UserError(f"{path} has too many pixels to decode. Scale it down.") from None
-        except (OSError, SyntaxError, ValueError):
-            raise UserError(f"{path} is damaged, cut short or not an image. Replace or remove it.") from None

@@ -13,7 +13,8 @@ from chainrule.config.data import DataConfig, Table
 from chainrule.config.schema import Config
 from chainrule.data import arrays
 from chainrule.data.dataset import Dataset, Examples
-from chainrule.data.loading import AFTER_READING, prepare_dataset
+from chainrule.data.loading import AFTER_READING
+from chainrule.data.prepare import prepare_dataset
 from chainrule.data.preprocessor import Preprocessor
 from chainrule.errors import UserError
 from chainrule.runs.files import write_whole
@@ -51,7 +52,7 @@ def datasets_in_memory(x: Any, y: Any) -> Callable[[Config], Dataset]:
 def examples_in_memory(x: Any, y: Any, config: DataConfig, stored: Preprocessor | None = None) -> Examples:
     """As a file of these rows would be read. `config` is a `Table` for a DataFrame, else `Arrays`."""
     if not isinstance(config, Table):
-        return arrays.examples_of({"train": _arrays(x, y)}, config.task)
+        return arrays.examples_of({"train": checked_arrays(x, y)}, config.task)
     from chainrule.data import tables
     from chainrule.data.tables.formats import frame_table
 
@@ -70,7 +71,7 @@ def store_in_memory(data: Any, folder: Path) -> list[str]:
         frame, targets = _frame(x, y)
         frame.rechunk().write_parquet(content)
     else:
-        x, y = _arrays(x, y)
+        x, y = checked_arrays(x, y)
         np.savez(content, x=np.ascontiguousarray(x), y=np.ascontiguousarray(y))
     source, suffix = ("table", "parquet") if is_table(x) else ("arrays", "npz")
     path = folder.absolute() / f"data-{hashlib.sha256(content.getbuffer()).hexdigest()[:12]}.{suffix}"
@@ -92,7 +93,7 @@ def without_tensors(rows: Any) -> Any:
     return rows
 
 
-def _arrays(x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+def checked_arrays(x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     x, y = _array(x, "x"), _array(y, "y")
     if not x.ndim or not x.size or x.shape[:1] != y.shape[:1]:
         raise UserError(f"x has shape {x.shape} and y has {y.shape}. Both need the same rows, first.")

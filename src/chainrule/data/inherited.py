@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from chainrule.config.data import Arrays, DataConfig, Images, Table
+from chainrule.config.data import Arrays, CommonData, DataConfig, Images, Table, TorchData
 from chainrule.config.schema import Config
 from chainrule.data.dataset import Examples
-from chainrule.data.preprocessor import Features, Pixels, Preprocessor, Scaled, shapes_agree
+from chainrule.data.preprocessor import Features, Findings, Pixels, Preprocessor, Scaled, shapes_agree
 from chainrule.data.tables.encoding import TableFeatures, UnseenValues
 from chainrule.data.tables.parsing import category_keys
 from chainrule.data.targets import Targets
@@ -24,7 +24,7 @@ from chainrule.runs.checkpoint import read_checkpoint
 
 
 def inherited_examples(config: Config, read: Callable[..., Examples]) -> Examples:
-    """`read` takes a `data` config and, for a table, the stored preprocessor."""
+    """`read` takes a `data` config and, for a table or images, the stored preprocessor."""
     checkpoint = read_checkpoint(Path(config.init_from or ""))
     stored = Preprocessor.from_plain(checkpoint.preparation)
     examples = _read(read, config.data, stored)
@@ -45,7 +45,8 @@ def _read(read: Callable[..., Examples], config: DataConfig, stored: Preprocesso
     if isinstance(config, Images) and len(shape) == 3 and shape[0] in (1, 3):
         sizes = {"channels": shape[0], "image_size": list(shape[1:])}
         config = config.model_copy(update={k: v for k, v in sizes.items() if getattr(config, k) == "auto"})
-    if isinstance(config, Arrays) and config.task == "auto":
+        return read(config, stored)
+    if isinstance(config, Arrays | TorchData) and config.task == "auto":
         with suppress(UserError):
             return read(config.model_copy(update={"task": stored.targets.task}))
     return read(config)
@@ -61,31 +62,35 @@ def _matched_inputs(examples: Examples, stored: Features, config: DataConfig) ->
         elif isinstance(stored, Scaled) and len(stored.shape) == 2 and x.shape[2:] == stored.shape[1:]:
             features = replace(stored, shape=x.shape[1:])  # sequences of another length
 
-    def fit(x: Any, rows: np.ndarray, standardize: bool) -> tuple[Features, list[str]]:
+    def fit(x: Any, rows: np.ndarray, config: CommonData, findings: Findings) -> Features:
         if features is not None:
-            note = f"Inputs: {dimensions(features.shape)}, prepared as in the run of init_from"
-            return features, [note, *_table_notes(features, x, rows)]
-        fitted, notes = examples.fit_features(x, rows, standardize)
+            findings.notes.append(
+                f"Inputs: {dimensions(features.shape)}, prepared as in the run of init_from"
+            )
+            if isinstance(features, TableFeatures):
+                _describe_table(features, x, rows, findings)
+            return features
+        fitted = examples.fit_features(x, rows, config, findings)
         if math.prod(fitted.shape) != math.prod(stored.shape):
             raise UserError(
                 f"The run of init_from takes {dimensions(stored.shape)} inputs, and this data has "
                 f"{dimensions(fitted.shape)}. Give it rows of that shape, or leave init_from out."
             )
-        return fitted, [*notes, "The run of init_from had inputs of another kind, so these are prepared anew"]
+        findings.notes.append("The run of init_from had inputs of another kind, so these are prepared anew")
+        return fitted
 
     return replace(examples, x=x, fit_features=fit)
 
 
-def _table_notes(features: Features, columns: Any, rows: np.ndarray) -> list[str]:
+def _describe_table(features: TableFeatures, columns: Any, rows: np.ndarray, findings: Findings) -> None:
     """What the training rows of a table hold that the stored run cannot take."""
-    if not isinstance(features, TableFeatures):
-        return []
     unseen = UnseenValues("the run of init_from")
     for column in features.columns:
         unseen.add(column, columns[column.name][rows])
-    used = {column.name for column in features.columns}
-    unused = [name for name in columns if name not in used]
-    return [f"Left out, as by the run of init_from: {listed(unused, 12)}"] * bool(unused) + unseen.notes()
+        findings.columns[column.name] = column.kind
+    if unused := [name for name in columns if name not in findings.columns]:
+        findings.notes.append(f"Left out, as by the run of init_from: {listed(unused, 12)}")
+    findings.notes.extend(unseen.notes())
 
 
 def _matched_targets(examples: Examples, stored: Targets) -> Examples:
@@ -127,7 +132,7 @@ def _matched_columns(found: Targets, y: np.ndarray, stored: Targets) -> tuple[Ta
 def _placed(found: list[str], stored: list[str], noun: str) -> tuple[list[str], np.ndarray, list[str]]:
     """What each output now stands for, the output of each of `found`, and a note on those that changed."""
     places: dict[int, int] = {}
-    for ours, theirs in ((found, stored), (_keys(found), _keys(stored))):  # the exact spelling wins
+    for ours, theirs in ((found, stored), (label_keys(found), label_keys(stored))):  # the exact spelling wins
         taken = set(places.values())
         free = {key: place for place, key in enumerate(theirs) if place not in taken}
         places |= {i: free.pop(key) for i, key in enumerate(ours) if i not in places and key in free}
@@ -145,7 +150,7 @@ def _placed(found: list[str], stored: list[str], noun: str) -> tuple[list[str], 
     return names, np.array([places[i] for i in range(len(found))]), notes * bool(changes)
 
 
-def _keys(labels: list[str]) -> Sequence[object]:
+def label_keys(labels: list[str]) -> Sequence[object]:
     """Equal for two spellings of one word or number."""
 
     def exact(key: str) -> object:

@@ -11,23 +11,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from chainrule.config.data import CommonData, DataConfig, Digits, NamedData, OwnData
+from chainrule.config.data import CommonData, DataConfig, Digits, NamedData, OwnData, TorchData
 from chainrule.config.schema import Config
-from chainrule.data.dataset import Dataset, Examples, Split, split_rows
-from chainrule.data.preprocessor import Pixels, Preprocessor
-from chainrule.errors import UserError
-from chainrule.memory import host_memory, require_memory
-from chainrule.phrases import listed
-from chainrule.problem import Problem
+from chainrule.data.dataset import Dataset, Examples, Split
+from chainrule.data.prepare import prepare_dataset
+from chainrule.data.preprocessor import Preprocessor
+from chainrule.memory import host_memory
 from chainrule.runs.checkpoint import checkpoint_path
 
 T = TypeVar("T")
 
 AFTER_READING = set(CommonData.model_fields) - {"task"}  # keys that act once a source has been read
-_MOST_ENTRIES = 64
+_MOST_ENTRIES = 1_024
 _IDLE_BYTES = 2**27  # what stays cached between calls from Python
-_cache: dict[object, tuple[Any, int]] = {}  # a value and its bytes, the least recently used first
+_cache: dict[tuple[Any, ...], tuple[Any, int]] = {}  # a value and its bytes, the least recently used first
 _MANY_FILES, _LISTING_SECONDS = 1_000, 2.0
+_UNKNOWN = "unknown files of class "
 _listings: dict[str, tuple[float, str]] = {}
 
 
@@ -37,50 +36,28 @@ def dataset_for(config: Config) -> Dataset:
         return load_dataset(config.data)
     from chainrule.data.inherited import inherited_examples
 
-    start = checkpoint_path(Path(config.init_from))
-    return _dataset(config.data, lambda: inherited_examples(config, read_examples), _stamp(start))
+    key = "dataset", *_dataset_key(config.data, config.init_from)
+    return _cached(key, lambda: prepare_dataset(inherited_examples(config, read_examples), config.data))
+
+
+def is_changed_by(fix: str, config: Config) -> bool:
+    """Whether a fix made the user's data into another data set than the first release made of it."""
+    if not isinstance(config.data, OwnData):
+        return False
+    return fix in _cached(
+        ("fixes", *_dataset_key(config.data, config.init_from)), lambda: dataset_for(config).fixes
+    )
 
 
 def load_dataset(config: DataConfig) -> Dataset:
     """With a preprocessor fitted on its own training rows."""
-    return _dataset(config, lambda: read_examples(config))
+    return _cached(("dataset", *_dataset_key(config)), lambda: prepare_dataset(read_examples(config), config))
 
 
 def read_examples(config: DataConfig, *stored: Preprocessor) -> Examples:
-    """A table may be read as the `stored` preprocessor's table was."""
+    """A table or images may be read as those of the `stored` preprocessor were."""
     key = "examples", *_source_key(config), repr(stored)
     return _cached(key, lambda: source_of(config).read(config, *stored))
-
-
-def prepare_dataset(examples: Examples, config: DataConfig) -> Dataset:
-    task = examples.targets.task
-    if config.task not in ("auto", task):
-        raise UserError(f"data={config.name} is for {task}, not data.task={config.task}. Leave that key out.")
-    strata = examples.y if task == "classification" else np.zeros(len(examples.y), int)
-    parts = split_rows(strata, examples.parts, config)
-    preprocessor, feature_notes = Preprocessor.fit(examples, parts["train"], config.standardize)
-    used, width = sum(map(len, parts.values())), math.prod(preprocessor.features.shape)
-    require_memory(
-        used * width * preprocessor.dtype.itemsize,
-        f"{used:,} rows of {width:,} features",
-        "Use fewer rows (data.train_size) or fewer features.",
-    )
-    source_rows, files = examples.source_rows(), examples.files
-    train, val, test = (
-        Split(
-            *preprocessor.transform(examples, rows), source_rows[rows], None if files is None else files[rows]
-        )
-        for rows in parts.values()
-    )
-    problem = _problem(preprocessor, train)
-    notes = [
-        f"Rows: {len(train):,} to train, {len(val):,} to validate, {len(test):,} to test",
-        preprocessor.targets.describe(examples.y),
-    ]
-    for rows, amount in enumerate(("no training rows", "a single training row")):
-        if rare := [examples.targets.labels[0][i] for i, n in enumerate(problem.class_counts) if n == rows]:
-            notes.append(f"Classes with {amount}: {listed(rare)}")
-    return Dataset(problem, train, val, test, preprocessor, (*notes, *feature_notes, *examples.notes))
 
 
 def fingerprint(config: DataConfig) -> str:
@@ -91,6 +68,8 @@ def fingerprint(config: DataConfig) -> str:
 
 def data_label(config: DataConfig) -> str:
     """`<data>` in a sweep's default name."""
+    if isinstance(config, TorchData):
+        return str(config.source.get("_target_") or config.name).rpartition(".")[2]
     if not isinstance(config, OwnData) or config.path is None:
         return config.name
     path = Path(config.path).expanduser()
@@ -102,6 +81,8 @@ def source_of(config: DataConfig) -> ModuleType:
 
     `files` gives the files that `read` reads, by names that do not depend on where the data lies.
     """
+    if isinstance(config, TorchData):
+        return import_module("chainrule.data.torch_dataset")
     if isinstance(config, OwnData):
         return import_module(f"chainrule.data.{'tables' if config.name == 'table' else config.name}")
     return import_module(
@@ -109,26 +90,32 @@ def source_of(config: DataConfig) -> ModuleType:
     )
 
 
-def release_datasets(keep_bytes: int = _IDLE_BYTES, keep_entries: int = 0) -> None:
-    """Drop cached data, the least recently used first. A call from Python ends with this."""
+def release_datasets(keep_bytes: int = _IDLE_BYTES) -> None:
+    """A call from Python ends with this, so that it pins little memory."""
+    for key in [key for key in _cache if key[2].startswith(_UNKNOWN)]:
+        del _cache[key]
+    _evict(keep_bytes, keep_entries=0)
+
+
+def _evict(keep_bytes: int, keep_entries: int) -> None:
     held = sum(size for _, size in _cache.values())
     for key in list(_cache)[: max(0, len(_cache) - keep_entries)]:
         if (held > keep_bytes and _cache[key][1]) or len(_cache) > _MOST_ENTRIES:
             held -= _cache.pop(key)[1]
 
 
-def _dataset(config: DataConfig, read: Callable[[], Examples], start: object = None) -> Dataset:
-    key = "dataset", *_source_key(config), config.model_dump_json(exclude={"batch_size"}), start
-    return _cached(key, lambda: prepare_dataset(read(), config))
+def _dataset_key(config: DataConfig, init_from: str | None = None) -> tuple[Any, ...]:
+    start = _stamp(checkpoint_path(Path(init_from))) if init_from else None
+    return *_source_key(config), config.model_dump_json(exclude={"batch_size"}), start
 
 
-def _cached(key: object, compute: Callable[[], T]) -> T:
+def _cached(key: tuple[Any, ...], compute: Callable[[], T]) -> T:
     if key in _cache:
         _cache[key] = _cache.pop(key)
         return _cache[key][0]
     value = compute()
     _cache[key] = value, _size(value)
-    release_datasets(host_memory() // 4, keep_entries=2)  # a data set and its examples stay, however large
+    _evict(host_memory() // 4, keep_entries=2)  # a data set and its examples stay, however large
     return value
 
 
@@ -141,6 +128,8 @@ def _size(value: Any) -> int:
 def _source_key(config: DataConfig) -> tuple[str, str]:
     """Changes with the way of reading, and whenever a file does."""
     reading = config.model_dump_json(exclude=AFTER_READING)
+    if isinstance(config, TorchData):  # what it reads is unknown, so `release_datasets` drops it
+        return reading, f"{_UNKNOWN}{id(source_of(config).dataset_class(config))}"
     taken, stamps = _listings.get(reading, (-math.inf, ""))
     # Every run of a sweep asks, and listing a folder of images again for each would take minutes.
     if time.monotonic() > taken + _LISTING_SECONDS:
@@ -166,21 +155,6 @@ def _digest(config: DataConfig) -> str:
         examples = read_examples(config)
         for array in (examples.x, examples.y):
             digest.update(np.ascontiguousarray(array).data)
+        if isinstance(config, TorchData):
+            digest.update(repr((examples.x.shape, examples.x.dtype.str, examples.targets)).encode())
     return digest.hexdigest()
-
-
-def _problem(preprocessor: Preprocessor, train: Split) -> Problem:
-    features, targets = preprocessor.features, preprocessor.targets
-    counts = np.bincount(train.y, minlength=targets.outputs).tolist() if train.y.ndim == 1 else []
-    scale, shift = (features.scale, features.shift) if isinstance(features, Pixels) else ([], [])
-    return Problem(
-        targets.task,
-        features.shape,
-        targets.outputs,
-        class_counts=tuple(counts),
-        target_scale=tuple(targets.scale),
-        target_mean=tuple(targets.mean),
-        log_target=targets.log,
-        pixel_scale=tuple(scale),
-        pixel_shift=tuple(shift),
-    )

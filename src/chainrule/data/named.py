@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from chainrule.config.data import Digits, NamedData
+from chainrule.config.data import CommonData, Digits, NamedData
 from chainrule.data.dataset import Examples
 from chainrule.data.files import downloaded, existing, find_under, intact
-from chainrule.data.preprocessor import Features, Scaled, fit_arrays
+from chainrule.data.preprocessor import Features, Findings, Scaled, fit_arrays
 from chainrule.data.targets import classes, numbered_classes
 from chainrule.errors import UserError
 
@@ -83,10 +83,10 @@ def _digits_file() -> Path:
     return Path(str(distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")))
 
 
-def _fit_digits(x: np.ndarray, rows: np.ndarray, standardize: bool) -> tuple[Features, list[str]]:
-    features, notes = fit_arrays(x, rows, standardize)
+def _fit_digits(x: np.ndarray, rows: np.ndarray, config: CommonData, findings: Findings) -> Features:
+    features = fit_arrays(x, rows, config, findings)
     assert isinstance(features, Scaled)
-    return (features if standardize else replace(features, scale=[16.0])), notes  # the darkest pixel
+    return features if config.standardize else replace(features, scale=[16.0])  # the darkest pixel
 
 
 def _read_mnist(paths: list[Path]) -> tuple[list[np.ndarray], list[np.ndarray]]:

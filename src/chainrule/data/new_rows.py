@@ -12,9 +12,10 @@ from PIL import Image
 from chainrule.config.data import TableFormat
 from chainrule.data.arrays import StoredArray, open_arrays, require_numbers
 from chainrule.data.files import existing
-from chainrule.data.images import decode, is_picture, visible_files
 from chainrule.data.in_memory import is_table, without_tensors
-from chainrule.data.preprocessor import Features, Pixels, blocks, shapes_agree
+from chainrule.data.outliers import FarValues
+from chainrule.data.pictures import decode, is_picture, visible_files
+from chainrule.data.preprocessor import Features, Pixels, Scaled, blocks, shapes_agree
 from chainrule.errors import UserError, did_you_mean
 from chainrule.phrases import counted, listed
 
@@ -31,13 +32,19 @@ def prepared_batches(
     if hasattr(rows, "__len__") and len(rows) == 0:
         raise UserError("The input has no rows.")
     if features[0].kind == "table":
-        from chainrule.data.tables.columns import encoded_batches
+        from chainrule.data.tables.new_rows import encoded_batches
 
         yield from encoded_batches(rows, features, form, keep, notes)
         return
     name = str(rows) if isinstance(rows, Path) else "The input"
+    far, done = FarValues(), 0
     for raw, kept in _raw_batches(rows, features[0].shape, form, keep, notes):
-        yield [each.transform(_shaped(raw, name, each)) for each in features], kept
+        shaped = [_shaped(raw, name, each) for each in features]
+        if isinstance(features[0], Scaled):
+            features[0].count_far(shaped[0], lambda index: f"index {done + index}", far)  # noqa: B023
+        done += len(raw)
+        yield [each.transform(values) for each, values in zip(features, shaped, strict=True)], kept
+    notes += far.notes()
 
 
 def _raw_batches(
@@ -51,7 +58,7 @@ def _raw_batches(
     elif is_path and (rows.is_dir() or is_picture(rows)):
         yield from _picture_batches(rows, keep, notes)
     elif is_path or is_table(rows):
-        from chainrule.data.tables.columns import number_batches
+        from chainrule.data.tables.new_rows import number_batches
 
         yield from number_batches(rows, form, keep, notes)
     elif all(isinstance(picture, str | Path | Image.Image) for picture in pictures):
@@ -113,7 +120,7 @@ def _shaped(values: np.ndarray | list[Any], name: str, features: Features) -> np
                 f"This model was not trained on image files or bytes. Give it rows of shape {features.shape} "
                 "on the scale of its training data, in an .npz file."
             )
-        return decode(values, features.shape)
+        return decode(values, features.shape, features.window)
     if not shapes_agree(values.shape[1:], features.shape):
         found, wanted = (sorted(n for n in shape if n != 1) for shape in (values.shape[1:], features.shape))
         raise UserError(

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
+from chainrule.config.data import CommonData
+from chainrule.data.outliers import UNBOUNDED, FarValues, bounds, is_constant
 from chainrule.data.targets import Targets
 from chainrule.errors import UserError
 from chainrule.phrases import dimensions
@@ -16,12 +18,22 @@ if TYPE_CHECKING:
     from chainrule.data.tables.encoding import TableFeatures
 
 Features: TypeAlias = "Scaled | Pixels | TableFeatures"
-# (all rows, the indices of the training rows, data.standardize) -> the features, and notes on them
-FitFeatures = Callable[[Any, np.ndarray, bool], tuple[Features, list[str]]]
+# (all rows, the indices of the training rows, the config, where to put findings) -> the features
+FitFeatures = Callable[[Any, np.ndarray, CommonData, "Findings"], Features]
 
+VERSION = 2  # of the plain form. Version 1 had no bounds.
 _BLOCK_CELLS = 2**20
 # A block costs a table several calls for each column, so its blocks must not shrink as it widens.
 _LEAST_TABLE_ROWS = 4_096
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What turns up while data is read and prepared."""
+
+    notes: list[str] = field(default_factory=list)
+    fixes: set[str] = field(default_factory=set)  # those of `runs.identity.FIXES` that changed this data
+    columns: dict[str, str] = field(default_factory=dict)  # how each column of a table was taken
 
 
 @dataclass(frozen=True)
@@ -32,13 +44,13 @@ class Preprocessor:
     targets: Targets
 
     @classmethod
-    def fit(cls, examples: "Examples", rows: np.ndarray, standardize: bool) -> tuple[Self, list[str]]:
-        features, notes = examples.fit_features(examples.x, rows, standardize)
-        targets = examples.targets
-        if targets.task == "regression" and not targets.scale:  # a stored run's targets keep their scale
-            mean, scale = moments(examples.y, rows)
-            targets = replace(targets, mean=mean.tolist(), scale=scale.tolist())
-        return cls(features, targets), notes
+    def fit(cls, examples: "Examples", rows: np.ndarray, config: CommonData, findings: Findings) -> Self:
+        features, targets = examples.fit_features(examples.x, rows, config, findings), examples.targets
+        # A stored run's targets keep their scale.
+        if targets.task == "regression" and (not targets.scale or targets.log != config.log_target):
+            mean, scale = moments(np.log(examples.y[rows]) if config.log_target else examples.y[rows])
+            targets = replace(targets, mean=mean.tolist(), scale=scale.tolist(), log=config.log_target)
+        return cls(features, targets)
 
     @property
     def dtype(self) -> np.dtype:
@@ -55,6 +67,8 @@ class Preprocessor:
 
     @classmethod
     def from_plain(cls, preparation: dict[str, Any]) -> Self:
+        if (version := preparation.get("version", 1)) > VERSION:
+            raise UserError(f"This run's preparation has version {version}. Upgrade chainrule to use it.")
         features, targets = preparation["features"], Targets(**preparation["targets"])
         if preparation["kind"] == "table":
             from chainrule.data.tables.encoding import TableFeatures
@@ -65,21 +79,47 @@ class Preprocessor:
     def to_plain(self) -> dict[str, Any]:
         features = self.features
         plain = asdict(features) if isinstance(features, Scaled | Pixels) else features.to_plain()
-        return {"kind": features.kind, "features": plain, "targets": asdict(self.targets)}
+        return {"version": VERSION, "kind": features.kind, "features": plain, "targets": asdict(self.targets)}
+
+
+def assumed_bounds(mean: float, scale: float) -> tuple[float, float]:
+    """For version 1. None of 10,000 values is over 100 deviations out. A scale of 1 was not fitted."""
+    return UNBOUNDED if scale == 1 else (mean - 100 * scale, mean + 100 * scale)
 
 
 @dataclass(frozen=True)
 class Scaled:
-    """feature = (value - mean) / scale, for each channel of an image, else along the last axis."""
+    """feature = (value - mean) / scale, or 0 outside [low, high].
+
+    These run along the channels of an image, else along the last axis.
+    """
 
     kind: ClassVar[str] = "array"
     shape: tuple[int, ...]
     mean: list[float]
     scale: list[float]
+    low: list[float] = field(default_factory=list)
+    high: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for low, high in () if self.low else map(assumed_bounds, self.mean, self.scale):
+            self.low.append(low)
+            self.high.append(high)
 
     def transform(self, raw: np.ndarray) -> np.ndarray:
-        along = (-1, 1, 1) if len(self.shape) == 3 else (-1,)
-        return ((raw - np.reshape(self.mean, along)) / np.reshape(self.scale, along)).astype(np.float32)
+        features = (raw - self._along(self.mean)) / self._along(self.scale)
+        features[self._far(raw)] = 0
+        return features.astype(np.float32)
+
+    def count_far(self, raw: np.ndarray, place: Callable[[int], str], tally: FarValues) -> np.ndarray:
+        tally.add("x", raw, far := self._far(raw), place)
+        return far
+
+    def _far(self, raw: np.ndarray) -> np.ndarray:
+        return (raw < self._along(self.low)) | (raw > self._along(self.high))
+
+    def _along(self, values: list[float]) -> np.ndarray:
+        return np.reshape(values, (-1, 1, 1) if len(self.shape) == 3 else -1)
 
 
 @dataclass(frozen=True)
@@ -90,6 +130,8 @@ class Pixels:
     shape: tuple[int, ...]
     scale: list[float]
     shift: list[float]
+    # (black, bits): a pixel of 16 bits becomes the byte (pixel - black) >> bits.
+    window: tuple[int, int] = (0, 8)
 
     def transform(self, raw: np.ndarray) -> np.ndarray:
         if raw.dtype != np.uint8 and not np.array_equal(raw, np.clip(raw, 0, 255).round()):
@@ -107,22 +149,43 @@ def shapes_agree(found: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
     return ours in (theirs, [math.prod(theirs)])
 
 
-def fit_arrays(x: np.ndarray, rows: np.ndarray, standardize: bool) -> tuple[Features, list[str]]:
-    shape = x.shape[1:]
+def fit_arrays(x: np.ndarray, rows: np.ndarray, config: CommonData, findings: Findings) -> Features:
+    shape, axis = x.shape[1:], 1 if x.ndim == 4 else x.ndim - 1
     is_bytes = x.dtype == np.uint8 and x.ndim == 4
-    if standardize:
+    if config.standardize:
         mean, scale = moments(x, rows)
     else:
-        width = shape[0 if x.ndim == 4 else -1]
-        mean, scale = np.zeros(width), np.full(width, 255.0 if is_bytes else 1.0)
-    notes = [f"Inputs: {dimensions(shape)}{', standardised' if standardize else ''}"]
+        mean, scale = np.zeros(x.shape[axis]), np.full(x.shape[axis], 255.0 if is_bytes else 1.0)
+    findings.notes.append(f"Inputs: {dimensions(shape)}{', standardised' if config.standardize else ''}")
     if is_bytes:
-        return Pixels(shape, (1 / scale).tolist(), (0 - mean / scale).tolist()), notes
-    return Scaled(shape, mean.tolist(), scale.tolist()), notes
+        return Pixels(shape, (1 / scale).tolist(), (0 - mean / scale).tolist())
+
+    limits = np.tile(UNBOUNDED, (len(mean), 1))
+    if not config.keep_outliers and x.itemsize == 1:  # no byte is far, but new rows need not be bytes
+        limits[:] = bounds(np.array([0, 255]))
+    for index, values in enumerate(() if x.itemsize == 1 else _training_values(x, rows, axis)):
+        if not config.keep_outliers:
+            limits[index] = bounds(values)
+        usual = values[(values >= limits[index, 0]) & (values <= limits[index, 1])]
+        if config.standardize and len(usual) < len(values):
+            mean[index], scale[index] = usual.mean(dtype=float), usual.std(dtype=float)
+        if scale[index] != 1 and is_constant(usual):
+            scale[index] = 1
+            findings.fixes.add("rounding")
+    return Scaled(shape, mean.tolist(), scale.tolist(), *limits.T.tolist())
 
 
-def moments(x: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _training_values(x: np.ndarray, rows: np.ndarray, axis: int) -> Iterator[np.ndarray]:
+    """Of each feature or channel in turn. Neighbours share cache lines, so they are copied together."""
+    step = 32 if axis == x.ndim - 1 else 1
+    for start in range(0, x.shape[axis], step):
+        some = np.moveaxis(np.moveaxis(x, axis, -1)[rows, ..., start : start + step], -1, 0)
+        yield from np.ascontiguousarray(some).reshape(len(some), -1)
+
+
+def moments(x: np.ndarray, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The mean and deviation of `x[rows]` for each channel or last index. A constant's deviation is 1."""
+    rows = np.arange(len(x)) if rows is None else rows
     axes = (0, 2, 3) if x.ndim == 4 else tuple(range(x.ndim - 1))
     # Sums of distances from one of the values do not cancel, and are exactly 0 for a constant.
     origin = x[rows[:1]].astype(np.float64).max(axes, keepdims=True)

@@ -47,7 +47,7 @@ class Targets:
 
     def describe(self, y: np.ndarray) -> str:
         if self.task == "regression":
-            return _one_line("Task: regression of ", self.names)
+            return _one_line(f"Task: regression of {'the logarithm of ' * self.log}", self.names)
         if self.task == "multilabel":
             return _one_line(f"Task: multilabel, {counted(self.outputs, 'label')}: ", self.names)
         counts = np.bincount(y, minlength=self.outputs)

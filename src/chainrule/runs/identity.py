@@ -7,6 +7,7 @@ import re
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from chainrule.config.classes import import_named, named_code
 from chainrule.config.keys import flatten
 from chainrule.config.schema import INCIDENTAL, REPEATS, SAME_DATA, Config
 from chainrule.config.user_code import UserCode
-from chainrule.data import fingerprint
+from chainrule.data import fingerprint, is_changed_by
 from chainrule.errors import UserError
 from chainrule.runs.checkpoint import checkpoint_path
 from chainrule.runs.run import Run
@@ -38,7 +39,10 @@ _ALWAYS_HASHED = {section + key for section, keys in _FORMAT_1.items() for key i
 
 # Each fix that changed results, by a name that never changes, with a test of whether it changes a config's.
 # The test may read the data. A run that a fix applies to has a new identity, so it is trained again.
-FIXES: dict[str, Callable[[Config], bool]] = {}
+FIXES: dict[str, Callable[[Config], bool]] = {
+    name: partial(is_changed_by, name)
+    for name in ("far_values", "rounding", "serial_numbers", "labels", "units_and_times", "blank_images")
+}
 
 LABEL_KEYS = 4
 LABEL_LENGTH = 80
@@ -114,8 +118,8 @@ def identify(runs: Collection[Run], known: KnownCode) -> None:
         inputs += [weights[config.init_from]] if config.init_from else []
         keys, run.fixes = decisive_keys(config), _fixes_for(config)
         repeat = {key: keys.pop(key) for key in REPEATS}
-        run.setting, run.data = digest([keys, content, inputs + run.fixes]), _data_identity(keys, content)
-        run.identity = digest([run.setting, repeat])
+        run.setting, run.data = digest([keys, content, inputs]), _data_identity(keys, content)
+        run.identity = digest([run.setting, repeat, *run.fixes])  # a fix may apply to some folds only
 
 
 def require_same_data(runs: Iterable[Run]) -> None:

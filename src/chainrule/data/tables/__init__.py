@@ -1,12 +1,12 @@
 """`data=table`: from a file to inputs and targets.
 
 `formats` and `delimited` open a file as batches of cells. `cells` reads those as values, with `parsing`.
-`columns` decides what each column holds, and `encoding` turns the columns into features.
+`columns` decides what each column holds, and `encoding` and `labels` turn them into features and targets.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,20 @@ import polars as pl
 from chainrule.config.data import Table
 from chainrule.data.dataset import Examples, Part
 from chainrule.data.files import own_files, own_paths
-from chainrule.data.preprocessor import Preprocessor
+from chainrule.data.preprocessor import Findings, Preprocessor
 from chainrule.data.tables.cells import CellReader, Kind, Values
 from chainrule.data.tables.columns import Columns, read_columns
-from chainrule.data.tables.encoding import TableFeatures, fit_table, is_missing
+from chainrule.data.tables.encoding import TableFeatures, TableFit, is_missing
 from chainrule.data.tables.formats import Names, RawTable, open_table
+from chainrule.data.tables.labels import table_targets
 from chainrule.data.tables.parsing import category_keys
-from chainrule.data.targets import Targets, classes, numbers_are_classes, require_repeats
+from chainrule.data.targets import Targets
 from chainrule.errors import UserError, did_you_mean
 from chainrule.phrases import counted, listed
+
+_ROLES = {"weight": "weighted", "group": "kept together", "time": "ordered"}
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+_NO_HEADER = "If it has no header, set data.header_row=0: its columns are then called 1, 2, 3."
 
 files = own_files
 
@@ -48,18 +53,27 @@ def examples_of(
     targets = [name for name in _select(table, patterns, "data.target") if name not in ignored]
     if not targets:
         raise UserError(f"data.ignore leaves out the target, {listed(patterns)}. Take it off that list.")
-    given, task = _given_kinds(table, config, targets), config.task
+    if config.header_row is None and _looks_like_values(table, targets):
+        raise UserError(
+            f"The first row of {table.name} holds values, not names. {_NO_HEADER} If it is one, set it to 1."
+        )
+    roles = _roles(table, config, targets)
+    left_out = [*ignored, *(roles[role] for role in ("weight", "group") if role in roles)]
+    given, task = _given_kinds(table, config, targets, roles), config.task
     if stored and features:
-        given |= _stored_kinds(features, targets, ignored)
+        given |= _stored_kinds(features, targets, left_out)
         if task == "auto" and set(targets) == set(stored.targets.names):
             task = stored.targets.task
             given |= dict.fromkeys(targets if task == "regression" else [], "number")
 
     reader = CellReader(table, config, features.dialect if features else None)
-    wanted = {name: given.get(name) for name in table.header if name not in ignored}
+    unread = set(ignored) - set(roles.values())
+    wanted = {name: given.get(name) for name in table.header if name not in unread}
     parts: dict[Part, Columns] = {"train": read_columns(table, reader, wanted, targets)}
-    kinds = parts["train"].kinds
-    notes = [f"Ignored: {listed(ignored, 12)}"] * bool(ignored)
+    kinds, findings = parts["train"].kinds, Findings(fixes=reader.fixes)
+    notes = findings.notes
+    notes += [f"Ignored: {listed(ignored, 12)}"] * bool(ignored)
+    notes += [f"Rows are {_ROLES[role]} by {name}" for role, name in roles.items()]
     if table.titles:
         notes.append(f"Left out of {Path(table.name).name}: {counted(table.titles, 'row')} above the header")
     notes += ["Numbers were read with decimal commas"] * (reader.decimal.chosen == "comma")
@@ -71,19 +85,93 @@ def examples_of(
         parts[part] = read_columns(tables[part], other, kinds, targets)
         notes += other.notes
 
-    kept = [_usable_rows(parts[part].values, targets, Path(tables[part].name).name, notes) for part in parts]
+    kept = {
+        part: usable_rows(parts[part].values, targets, Path(tables[part].name).name, notes) for part in parts
+    }
     values = _joined([part.values for part in parts.values()], kept)
     written = _joined([part.written for part in parts.values()], kept)
     outputs = {name: values.pop(name) for name in targets}
-    meaning, y = _targets(outputs, written, kinds, task, notes)
+    meaning, y = table_targets(outputs, written, kinds, task, len(kept["train"]), findings)
+    marked = {role: values[name] for role, name in roles.items()}
+    for name in left_out:
+        values.pop(name, None)
     # A separator at the end of each line, or a margin in a sheet, makes a column not worth a note.
     padding = {name for name in values if name.startswith("Unnamed: ") and is_missing(values[name]).all()}
     inputs = {name: kinds[name] for name in values if name not in padding}
-    fit = partial(
-        fit_table, kinds=inputs, insisted=given, max_categories=config.max_categories, dialect=reader.dialect
+    dialect = reader.dialect
+    if config.header_row == 0:
+        dialect["unnamed_inputs"] = [name for name in table.header if name not in targets]
+    columns = dict.fromkeys(table.header, "left out") | dict.fromkeys(ignored, "ignored")
+    columns |= dict.fromkeys(targets, "target") | {name: role for role, name in roles.items()}
+    examples = Examples(
+        values,
+        y,
+        meaning,
+        TableFit(inputs, given, config.max_categories, dialect),
+        parts={part: len(rows) for part, rows in kept.items()},
+        rows=np.concatenate(list(kept.values())),
+        notes=tuple(notes),
+        fixes=frozenset(findings.fixes),
+        lines=np.concatenate([parts[part].lines[rows] for part, rows in kept.items()]),
+        columns=columns,
     )
-    sizes = {part: len(rows) for part, rows in zip(parts, kept, strict=True)}
-    return Examples(values, y, meaning, fit, sizes, rows=np.concatenate(kept), notes=tuple(notes))
+    return _with_roles(examples, roles, marked, kinds)
+
+
+def _roles(table: RawTable, config: Table, targets: list[str]) -> dict[str, str]:
+    """The columns of `data.weight`, `data.group` and `data.time`."""
+    roles = {}
+    for role in _ROLES:
+        if (pattern := getattr(config, role)) is not None:
+            name, *others = _select(table, [pattern], f"data.{role}")
+            if others or name in targets:
+                raise UserError(
+                    f"data.{role} names {listed([name, *others])}. Name one column, and not a target."
+                )
+            roles[role] = name
+    return roles
+
+
+def _with_roles(
+    examples: Examples, roles: dict[str, str], marked: dict[str, Values], kinds: Mapping[str, Kind]
+) -> Examples:
+    for role in ("weight", "time"):
+        if (name := roles.get(role)) is None:
+            continue
+        if kinds[name] == "category":
+            raise UserError(
+                f"data.{role}: {name} holds categories. Write it as numbers, or dates as 2024-01-31."
+            )
+        for index in np.flatnonzero(~(marked[role] >= (0 if role == "weight" else -np.inf)))[:1]:
+            what = "no value" if np.isnan(marked[role][index]) else "a value below 0"
+            raise UserError(
+                f"data.{role}: {name} has {what} in {examples.place(index)}. Mend or delete that row."
+            )
+    groups = None
+    if "group" in roles:
+        keys = marked["group"] if isinstance(marked["group"], np.ndarray) else category_keys(marked["group"])
+        ranks = pl.Series(keys, nan_to_null=True).rank("dense").cast(pl.Float64).to_numpy()
+        groups = np.where(
+            np.isnan(ranks), -1 - np.arange(len(ranks)), ranks
+        )  # a row without one is on its own
+        earlier = 0
+        for size in examples.parts.values():
+            for index in np.flatnonzero(np.isin(groups[earlier : earlier + size], groups[:earlier]))[:1]:
+                raise UserError(
+                    f"data.group: {roles['group']} in {examples.place(earlier + index)} is also in another "
+                    "file. Keep each group in one file, or drop the key."
+                )
+            earlier += size
+    return replace(examples, weights=marked.get("weight"), groups=groups, times=marked.get("time"))
+
+
+def _looks_like_values(table: RawTable, targets: list[str]) -> bool:
+    """Whether `data.target=3` met a 3 among a row's values. Names that are numbers are whole, and differ."""
+    numbers = (
+        [name for name in table.header if _NUMBER.fullmatch(name)] if _NUMBER.fullmatch(targets[0]) else []
+    )
+    are_names = len(set(numbers)) == len(numbers) and all(name.isdecimal() for name in numbers)
+    return table.separator is not None and not are_names
 
 
 def _select(table: RawTable, patterns: Sequence[str], key: str) -> list[str]:
@@ -91,8 +179,10 @@ def _select(table: RawTable, patterns: Sequence[str], key: str) -> list[str]:
     for pattern in patterns:
         if not (places := header.match(pattern)):
             hint = did_you_mean(pattern, table.header)
-            if not hint.endswith("?"):
-                hint += " If that is not its header, set data.separator or data.header_row."
+            if table.separator and any(map(_NUMBER.fullmatch, table.header)):
+                hint += f" {_NO_HEADER}"
+            elif not hint.endswith("?"):
+                hint += " If that is not its header, set data.separator or data.header_row (0 for none)."
             raise UserError(f"{key}: {table.name} has no column {pattern}. {hint}")
         selected += [table.header[place] for place in places]
     return list(dict.fromkeys(selected))
@@ -120,15 +210,21 @@ def _stored_kinds(features: TableFeatures, targets: list[str], ignored: list[str
     return kinds
 
 
-def _given_kinds(table: RawTable, config: Table, targets: list[str]) -> dict[str, Kind]:
+def _given_kinds(
+    table: RawTable, config: Table, targets: list[str], roles: dict[str, str]
+) -> dict[str, Kind]:
     given: dict[str, Kind] = dict.fromkeys(_select(table, config.numeric, "data.numeric"), "number")
     given |= dict.fromkeys(_select(table, config.categorical, "data.categorical"), "category")
     if config.task in ("classification", "regression"):
         given |= dict.fromkeys(targets, "number" if config.task == "regression" else "category")
+    if "group" in roles and roles["group"] != roles.get("time"):
+        given[roles["group"]] = "category"
+    if "weight" in roles:
+        given[roles["weight"]] = "number"
     return given
 
 
-def _usable_rows(values: dict[str, Values], targets: list[str], file: str, notes: list[str]) -> np.ndarray:
+def usable_rows(values: dict[str, Values], targets: list[str], file: str, notes: list[str]) -> np.ndarray:
     usable = ~np.any([is_missing(values[name]) for name in targets], axis=0)
     if not usable.any():
         raise UserError(f"No row of {file} has a value for {listed(targets)}. Check data.target.")
@@ -151,78 +247,14 @@ def _ends_with_totals(columns: list[Values]) -> bool:
     )
 
 
-def _joined(parts: list[dict[str, Values]], kept: list[np.ndarray]) -> dict[str, Values]:
+def _joined(parts: list[dict[str, Values]], kept: dict[Part, np.ndarray]) -> dict[str, Values]:
     """The kept rows of each part. The parts give up their columns, so that no table is held twice."""
     joined = {}
     for name in list(parts[0]):
         pieces = [part.pop(name) for part in parts]
-        pieces = [p if len(p) == len(rows) else p[rows] for p, rows in zip(pieces, kept, strict=True)]
+        pieces = [
+            p if len(p) == len(rows) else p[rows] for p, rows in zip(pieces, kept.values(), strict=True)
+        ]
         join: Any = np.concatenate if isinstance(pieces[0], np.ndarray) else pl.concat
         joined[name] = join(pieces) if len(pieces) > 1 else pieces[0]
     return joined
-
-
-def _targets(
-    values: dict[str, Values],
-    written: dict[str, pl.Series],
-    kinds: Mapping[str, Kind],
-    task: str,
-    notes: list[str],
-) -> tuple[Targets, np.ndarray]:
-    """The target columns as classes, labels or amounts, and each row's `y`."""
-    names = list(values)
-    if dates := [name for name in names if kinds[name] == "date"]:
-        raise UserError(
-            f"The target {dates[0]} holds dates. Give a number of days, or set data.task=classification."
-        )
-    are_numbers = all(kinds[name] == "number" for name in names)
-    if task == "auto" and len(names) > 1:
-        task = (
-            "regression"
-            if are_numbers and any(len(np.unique(v)) > 2 for v in values.values())
-            else "multilabel"
-        )
-    elif task == "auto":
-        task = "regression" if are_numbers and not numbers_are_classes(values[names[0]]) else "classification"
-        if task == "classification" and are_numbers and len(np.unique(values[names[0]])) > 2:
-            notes.append(
-                f"The numbers in {names[0]} are taken as classes. For amounts, set data.task=regression."
-            )
-    if task == "regression":
-        return Targets("regression", names), np.column_stack(list(values.values()))
-
-    coded = [_coded(values[name], written[name].str.strip_chars(), notes) for name in names]
-    if task == "classification":
-        if len(names) > 1:
-            raise UserError(f"Classification has one target, not {listed(names)}. Name one in data.target.")
-        labels, y = coded[0]
-        require_repeats(names[0], len(labels), len(y))
-        return classes(names[0], labels), y
-
-    pairs, columns = [], []
-    for name, (labels, y) in zip(names, coded, strict=True):
-        if len(labels) == 1 and kinds[name] != "category" and values[name][0] in (0, 1):  # always off, or on
-            truth = int(values[name][0])
-            labels, y = ([labels[0], "1"], ["0", labels[0]])[truth], y + truth
-        if len(labels) != 2:
-            raise UserError(
-                f"Several targets must all be numbers, or have two values each. "
-                f"{name} has {listed(labels)}: train on it separately."
-            )
-        pairs.append(labels)
-        columns.append(y)
-    return Targets("multilabel", names, pairs), np.stack(columns, axis=1).astype(bool)
-
-
-def _coded(values: Values, written: pl.Series, notes: list[str]) -> tuple[list[str], np.ndarray]:
-    """The labels in their commonest spelling, and each row's index among them."""
-    # From 2⁵³ on, neighbouring whole numbers are one float.
-    is_exact = isinstance(values, np.ndarray) and np.abs(values).max() < 2**53
-    keys = pl.Series(values) if is_exact else category_keys(written)
-    y = keys.rank("dense").to_numpy().astype(np.int64) - 1
-    tally = pl.DataFrame({"y": y, "text": written}).group_by("y", "text").len()
-    spellings = tally.sort("y", "len", "text", descending=[False, True, False])
-    groups = spellings.group_by("y", maintain_order=True).agg("text")["text"].to_list()
-    merged = [f"{other!r} as {group[0]!r}" for group in groups for other in group[1:]]
-    notes += [f"Read in {written.name}: {listed(merged)}"] * bool(merged)
-    return [group[0] for group in groups], y

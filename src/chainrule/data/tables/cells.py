@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from chainrule.config.data import TableFormat
+from chainrule.data.outliers import LARGEST
 from chainrule.data.tables.delimited import SAMPLE_CELLS
 from chainrule.data.tables.formats import HEAD_ROWS, Batch, RawTable
 from chainrule.data.tables.parsing import (
@@ -17,6 +18,8 @@ from chainrule.data.tables.parsing import (
     parse_dates,
     parse_numbers,
     plain_numbers,
+    shared_unit,
+    without_unit,
 )
 from chainrule.errors import UserError
 
@@ -26,7 +29,7 @@ Values = Any  # of one column: a category's text as a Series, else an array of f
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "?"}
 # These may be categories, but among numbers and dates they can only mean that there is none.
 _NO_AMOUNT = ["none", "-", "--", "–", "—", "."]
-_LARGEST = float(np.finfo(np.float32).max)
+LONGEST_VALUE = 100  # a longer cell is no number or date, and is not worth parsing as one
 
 
 @dataclass
@@ -64,6 +67,8 @@ class CellReader:
         """`dialect` is that of the training file. It decides what a file of its kind leaves open."""
         self._table = table
         self._in_percent: dict[str, bool] = dict((dialect or {}).get("in_percent", {}))
+        self.units: dict[str, str] = dict((dialect or {}).get("units", {}))
+        self.fixes: set[str] = set()  # as in `Findings`
         self._remarks: dict[str, str] = {}
         dialect = dialect if dialect and table.separator in (None, dialect["separator"]) else {}
         self.decimal = Convention("decimal", ("point", "comma"), parse_numbers, dialect.get("decimal"))
@@ -76,23 +81,19 @@ class CellReader:
                 self._open.append(convention)
             else:
                 convention.chosen = named
-        added, removed = (
-            {word.strip().lower() for word in words} for words in (form.missing, form.not_missing)
-        )
-        self._missing = sorted((_MISSING | added) - removed)
-        self._no_amount = sorted(set(_NO_AMOUNT) - removed)
-        self._missing_numbers = (
-            pl.Series(sorted(added), dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().to_numpy()
-        )
+        self._missing, self._missing_amounts = missing_words(form), missing_words(form, amounts=True)
+        numbers = pl.Series(self._missing, dtype=pl.String).cast(pl.Float64, strict=False)
+        self._missing_numbers = numbers.drop_nulls().drop_nans().to_numpy()
 
     @property
     def dialect(self) -> dict[str, Any]:
         choices = {convention.key: convention.chosen for convention in (self.decimal, self.date_order)}
-        return {"separator": self._table.separator, **choices, "in_percent": dict(self._in_percent)}
+        columns = {"in_percent": dict(self._in_percent), "units": dict(self.units)}
+        return {"separator": self._table.separator, **choices, **columns}
 
     @property
     def notes(self) -> list[str]:
-        return list(self._remarks.values())
+        return [*self._table.notes, *self._remarks.values()]
 
     def survey(self, batch: Batch) -> None:
         """Learn the file's conventions from its first rows, in which one column may settle another."""
@@ -106,7 +107,9 @@ class CellReader:
             points = cells.filter(
                 is_bare & cells.str.contains(r"^[+-]?(0|\d{4,})\.|^[^.]*\.(\d?\d?|\d{4,})$")
             )
-            sample = pl.concat([cells.filter(~is_bare).unique(), points.head(1)])
+            sample = pl.concat(
+                [cells.filter(~is_bare & (cells.str.len_bytes() <= LONGEST_VALUE)).unique(), points.head(1)]
+            )
             while self._open:
                 self._open.pop().learn(sample.str.strip_chars().str.replace(rf" ?{SYMBOL} ?", ""))
 
@@ -136,24 +139,19 @@ class CellReader:
         may_be_codes = is_padded.any(axis=1) | (~is_number | (is_long & (widths == widest))).all(axis=1)
         floats = {}
         for (name, place), numbers, is_text in zip(places.items(), is_number, may_be_codes, strict=True):
-            words = (
-                set()
-                if is_text or numbers.all()
-                else set(sample.columns[place].gather(np.flatnonzero(~numbers))) - {None, ""}
-            )
-            if (
-                not is_text
-                and len(words) <= 1
-                and all(word.strip().lower() in self._missing for word in words)
-            ):
-                floats[place] = min(words, default="")
+            if is_text:
+                continue
+            gaps: Any = [] if numbers.all() else sample.columns[place].gather(np.flatnonzero(~numbers))
+            word, *others = set(gaps) - {None, ""} or {""}
+            if not others and (not word or word.strip().lower() in self._missing):
+                floats[place] = word
                 if decimal:
                     self.decimal.by_column[name] = decimal
         return floats
 
     def text(self, cells: pl.Series, amounts: bool = False) -> pl.Series:
         """The cells without the spaces around them, and null for those that mean a missing value."""
-        missing, cell = self._missing + self._no_amount * amounts, pl.first().str.strip_chars()
+        missing, cell = self._missing_amounts if amounts else self._missing, pl.first().str.strip_chars()
 
         def tidied(text: pl.Series) -> pl.Series:
             return (
@@ -167,19 +165,25 @@ class CellReader:
     def read(self, kind: Kind, cells: pl.Series, rows: Sequence[int], way_out: str = "") -> Values:
         """`cells` is named for its column."""
         if kind == "category":
-            return self.text(cells)
+            return self.text(as_text(cells).cast(pl.Categorical)).cast(pl.Categorical)
         parsed = self.bare_numbers(cells) if kind == "number" else None
         has_percent = False
         if parsed is None:
             text = self.text(cells, amounts=True)
+            if kind == "number":
+                # A column keeps the unit that it first came with, or its lack of one.
+                if cells.name not in self._in_percent and (unit := shared_unit(text, 0.6)):
+                    self.units.setdefault(cells.name, unit)
+                text = without_unit(text, self.units.get(cells.name, ""))
             if kind == "boolean":
                 parsed = parse_booleans(text)
             else:
                 parsed = self._settled(self.decimal if kind == "number" else self.date_order, text, rows)
             if parsed.null_count() > text.null_count():
                 stray = parsed.is_null() & text.is_not_null()
+                unit = f" of {self.units[cells.name]}" if cells.name in self.units else ""
                 raise UserError(
-                    f"{self._place(text, stray, rows)}, which is not a {kind} like the rest"
+                    f"{self._place(text, stray, rows)}, which is not a {kind}{unit} like the rest"
                     f"{f' ({stray.sum():,} such cells)' if stray.sum() > 1 else ''}. "
                     f"Mend or empty it, or list it in data.missing.{way_out}"
                 )
@@ -187,7 +191,7 @@ class CellReader:
         values = parsed.to_numpy()
         if kind == "number" and len(self._missing_numbers):
             values = np.where(np.isin(values, self._missing_numbers), np.nan, values)
-        if (infinite := np.abs(values) > _LARGEST).any():
+        if (infinite := np.abs(values) > LARGEST).any():
             raise UserError(
                 f"{self._place(cells, infinite, rows)}, which is infinite or too large. "
                 "Mend or empty it, or list it in data.missing."
@@ -250,6 +254,12 @@ class CellReader:
         return (
             f"Column {cells.name} of {self._table.name} has {str(cells[index])[:40]!r} in row {rows[index]}"
         )
+
+
+def missing_words(form: TableFormat, amounts: bool = False) -> list[str]:
+    """The cells that mean no value, stripped and in lower case."""
+    added, removed = ({word.strip().lower() for word in words} for words in (form.missing, form.not_missing))
+    return sorted((_MISSING | added | set(_NO_AMOUNT * amounts)) - removed)
 
 
 def as_text(cells: pl.Series) -> pl.Series:

@@ -4,26 +4,22 @@ import re
 from array import array
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from chainrule.config.data import TableFormat
-from chainrule.data.tables.cells import CellReader, Kind, Values, as_text
-from chainrule.data.tables.encoding import TableFeatures, UnseenValues
-from chainrule.data.tables.formats import Batch, RawTable, frame_table, open_table
-from chainrule.data.tables.parsing import BOOLEAN_PAIRS, SERIAL, category_keys
+from chainrule.data.tables.cells import LONGEST_VALUE, CellReader, Kind, Values, as_text
+from chainrule.data.tables.formats import Batch, RawTable
+from chainrule.data.tables.parsing import BOOLEAN_PAIRS, SERIAL, category_keys, shared_unit
 from chainrule.errors import UserError
 from chainrule.memory import require_memory
-from chainrule.phrases import counted, listed
 
 _BYTES_PER_CELL = 12  # as read, and again as a feature
 _ID_NAME = re.compile(r"(?i:(^|[\s_.-])id|^(index|row|#|unnamed: 0))$|[a-z]I[dD]$")
 _DATE_NAME = re.compile(r"(?i:(^|[\s_.-])date($|[\s_.-]|time))|[a-z]Date$|_(at|on)$")
 # Amounts that are not bare numbers: `<0.5`, `12kg`, `3 rooms`.
 _QUALIFIED = r"^[<>≤≥~]=? ?-?\d[\d.,]*$|^-?\d[\d.,]*( ?([mk]?g|[kcm]?m|m?l|lbs?|m?s|h|°\pL?)| [\pL/²³]{1,8})$"
+_TIME = r"^\d+:\d\d|^\d{8}T"
 _PADDED = r"^\s*0\d"
 _MANY_VALUES = 10
 
@@ -44,21 +40,36 @@ def infer_kind(cells: pl.Series, reader: CellReader) -> Kind:
     if values.is_empty():
         return "category"
     if len(values) <= _MANY_VALUES:
-        words = set(category_keys(reader.text(distinct).drop_nulls()).str.to_lowercase())
+        words = set(
+            category_keys(reader.text(distinct).drop_nulls().str.head(LONGEST_VALUE)).str.to_lowercase()
+        )
         if any(words <= set(pair) for pair in BOOLEAN_PAIRS):
             return "boolean"
     if not values.str.contains(r"(?i)\d|inf").any():
         return "category"
 
+    values = values.str.head(LONGEST_VALUE)
     numbers = next(iter(reader.decimal.readings(values).values())).is_not_null()
     if are_codes(values.filter(numbers)):
         return "category"
-    may_be_amounts = len(values) > _MANY_VALUES or numbers.sum() > len(values) / 2  # not `2 years`, `5 years`
-    amounts = numbers | (values.str.contains(_QUALIFIED) & may_be_amounts)
-    if _nearly_all(amounts, counts):
+    are_many = len(values) > _MANY_VALUES  # `2 years` and `5 years` are categories, and so are a few times
+    if are_many and shared_unit(values, 1.0):
+        reader.fixes.add("units_and_times")
+        return "number"
+    is_short_list = len(values) <= min(2 * _MANY_VALUES, counts.sum() / 3)  # 2, 3, 4 and 5more
+    if is_short_list and numbers.any() and not numbers.all() and not values.str.starts_with("#").any():
+        return "category"
+    may_be_amounts = are_many or numbers.sum() > len(values) / 2
+    if _nearly_all(numbers | (values.str.contains(_QUALIFIED) & may_be_amounts), counts):
         return "number"
     dates = next(iter(reader.date_order.readings(values).values())).is_not_null()
-    return "date" if _nearly_all(dates, counts) else "category"
+    if not _nearly_all(dates, counts):
+        return "category"
+    if (times := values.str.contains(_TIME)).sum() > len(values) / 2:
+        if not are_many or not dates.filter(times).all():  # such as durations, which run past 24:00
+            return "category"
+        reader.fixes.add("units_and_times")
+    return "date"
 
 
 def are_codes(numbers: pl.Series) -> bool:
@@ -89,6 +100,7 @@ class Columns:
     values: dict[str, Values]
     kinds: dict[str, Kind]
     written: dict[str, pl.Series]  # the targets' cells
+    lines: np.ndarray  # each row's number, as an editor or a spreadsheet shows it
 
 
 def read_columns(
@@ -99,14 +111,14 @@ def read_columns(
     collected, rows = _collect(table, reader, wanted, keep_text=targets)
     if misjudged := {name: kind for name, kind in wanted.items() if name not in collected}:
         collected |= _collect(table, reader, misjudged, keep_text=misjudged)[0]
-    columns = Columns({}, {}, {name: collected[name] for name in targets})
+    columns = Columns({}, {}, {name: collected[name] for name in targets}, np.asarray(rows))
     for name, given in wanted.items():
         values = collected.pop(name)
         kind = "number" if isinstance(values, np.ndarray) else given or infer_kind(values, reader)
         if isinstance(values, pl.Series):
             key = "data.task=classification" if name in targets else "data.categorical"
             values = reader.read(kind, values, rows, "" if given else f" For categories, set {key}.")
-        columns.values[name] = values.cast(pl.Categorical) if kind == "category" else values
+        columns.values[name] = values
         columns.kinds[name] = kind
     return columns
 
@@ -123,7 +135,7 @@ def _collect(
         for name, kind in wanted.items()
         if kind == "number" or not (kind or _ID_NAME.search(name) or _DATE_NAME.search(name))
     }
-    for batch in _named_batches(table, reader, list(wanted), floats - set(keep_text)):
+    for batch in named_batches(table, reader, list(wanted), floats - set(keep_text)):
         expected = max(len(rows), table.expected_rows)
         require_memory(
             expected * len(wanted) * _BYTES_PER_CELL,
@@ -159,47 +171,7 @@ def _numbers(
     return None if is_padded and are_codes(reader.text(cells, amounts=True).drop_nulls()) else numbers
 
 
-def encoded_batches(
-    rows: Any, features: Sequence[TableFeatures], form: TableFormat, keep: Sequence[str], notes: list[str]
-) -> Iterator[tuple[list[np.ndarray], dict]]:
-    """New rows, whose columns are matched by name. `notes` gets what the first run had not seen."""
-    kinds = dict.fromkeys((column.name, column.kind) for each in features for column in each.columns)
-    names = list(dict.fromkeys(name for name, _ in kinds))
-    table = open_table(rows, form, names) if isinstance(rows, Path) else _in_memory(rows, names)
-    reader, unseen = CellReader(table, form, features[0].dialect), UnseenValues()
-    floats = set(names) - {name for name, kind in kinds if kind != "number"}
-    for batch in _named_batches(table, reader, names, floats, keep):
-        cells = dict(zip(names, batch.columns, strict=False))
-        read = {(name, kind): reader.read(kind, cells[name], batch.rows) for name, kind in kinds}
-        for column in features[0].columns:
-            unseen.add(column, read[column.name, column.kind])
-        raws = [{column.name: read[column.name, column.kind] for column in each.columns} for each in features]
-        yield [each.transform(raw) for each, raw in zip(features, raws, strict=True)], _kept(batch, keep)
-    notes += [*_skipped_note(table), *reader.notes, *unseen.notes()]
-
-
-def number_batches(
-    rows: Any, form: TableFormat, keep: Sequence[str], notes: list[str]
-) -> Iterator[tuple[np.ndarray, dict]]:
-    """A table's columns in their order, but for those to keep: new rows for a model trained on arrays."""
-    table = open_table(rows, form, keep) if isinstance(rows, Path) else frame_table(rows)
-    if isinstance(rows, Path) and pl.Series(table.header).cast(pl.Float64, strict=False).null_count() == 0:
-        raise UserError(f"The first row of {table.name} is numbers. Put a row of column names above it.")
-    kept, reader = table.locate(keep, "Check --keep."), CellReader(table, form)
-    names = [name for place, name in enumerate(table.header) if place not in kept]
-    for batch in _named_batches(table, reader, names, set(names), keep):
-        values = np.array(
-            [reader.read("number", cells, batch.rows) for cells in batch.columns[: len(names)]]
-        ).T
-        for row, place in np.argwhere(np.isnan(values))[:1]:
-            raise UserError(
-                f"Column {names[place]} of {table.name} has no value in row {batch.rows[row]}. Fill it in."
-            )
-        yield values, _kept(batch, keep)
-    notes += _skipped_note(table)
-
-
-def _named_batches(
+def named_batches(
     table: RawTable,
     reader: CellReader,
     names: Sequence[str],
@@ -212,33 +184,13 @@ def _named_batches(
     candidates = {name: place for name, place in places.items() if name in floats and place not in kept}
     batch = None
     for batch in table.batches(lambda sample: reader.float_columns(sample, candidates)):
+        for place in table.uncomputed.keys() & {*places.values(), *kept} if table.uncomputed else ():
+            raise UserError(
+                f"Column {table.header[place]} of {table.name} has a formula with no stored value in row "
+                f"{table.uncomputed[place]}. Open the file in a spreadsheet program and save it again."
+            )
         reader.survey(batch)
         named = [batch.columns[place].alias(name) for name, place in places.items()]
         yield Batch([*named, *(batch.columns[place] for place in kept)], batch.rows)
     if batch is None:
         raise UserError(f"{table.name} has a header but no rows. Add rows below it.")
-
-
-def _kept(batch: Batch, keep: Sequence[str]) -> dict[str, list[str | None]]:
-    return {name: as_text(batch.columns[place]).to_list() for place, name in enumerate(keep, -len(keep))}
-
-
-def _skipped_note(table: RawTable) -> list[str]:
-    """Whoever lays the predictions beside the input needs to know that the later ones have moved up."""
-    rows = sorted(table.skipped)
-    note = f"No prediction for {counted(len(rows), 'row')} without values in {table.name}"
-    return [f"{note}: row {listed(rows, 5)}"] * bool(rows)
-
-
-def _in_memory(rows: Any, names: list[str]) -> RawTable:
-    if isinstance(rows, dict) and all(np.ndim(value) == 0 for value in rows.values()):
-        return frame_table([rows])
-    if hasattr(rows, "to_dict") and np.ndim(rows) == 1:  # one row of a pandas DataFrame
-        return frame_table([rows.to_dict()])
-    if isinstance(rows, np.ndarray | list | tuple) and np.ndim(rows) == 2:
-        if len(rows[0]) != len(names):
-            raise UserError(
-                f"Rows without names need these {counted(len(names), 'value')}: {listed(names, 20)}."
-            )
-        return frame_table(dict(zip(names, map(list, zip(*rows, strict=True)), strict=True)))
-    return frame_table(rows)

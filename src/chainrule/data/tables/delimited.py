@@ -6,7 +6,7 @@ import gzip
 import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice, tee
 from pathlib import Path
@@ -24,11 +24,18 @@ from chainrule.phrases import counted
 SAMPLE_CELLS = 50_000  # from which a file's conventions are learned
 _SEPARATORS = ",;\t|"
 _END = "\0end"  # follows the last line, so that a quotation mark left open there runs on too
+_UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _SPELLED = {"tab": "\t", "space": " "}
 
 
 def open_delimited(path: Path, form: TableFormat, wanted: Sequence[str]) -> RawTable:
-    with _opened(path, form.encoding) as file:
+    notes: list[str] = []
+    encoding: str | None = form.encoding
+    if form.encoding == "utf-8":
+        with _opened(path, None) as file:
+            start = b"".join(islice(file, formats.HEAD_ROWS + (form.header_row or 0))) + file.read(2**16)
+            encoding = _encoding_of(start + file.readline(), path, notes)
+    with _opened(path, encoding or "utf-8") as file:
         head = list(islice(file, formats.HEAD_ROWS + (form.header_row or 0)))
         is_native = file.encoding == "utf-8-sig" and file.newlines in ("\n", "\r\n")
     if is_blank(head[(form.header_row or 1) - 1 :]):
@@ -46,24 +53,45 @@ def open_delimited(path: Path, form: TableFormat, wanted: Sequence[str]) -> RawT
             records, last_lines = zip(*((cells, reader.line_num) for cells in reader), strict=True)
         index, named = formats.find_header(records, wanted, form.header_row)
         index = min(index, len(records) - 1)
-        titles = sum(not is_blank(cells) for cells in records[:index])
-        attempts.append((named, separator, records[index], last_lines[index], titles))
+        if index < 0:
+            attempts.append((named, separator, formats.numbered_header(records), 0, 0))
+        else:
+            titles = sum(not is_blank(cells) for cells in records[:index])
+            attempts.append((named, separator, records[index], last_lines[index], titles))
     _, separator, header, above, titles = max(attempts, key=lambda attempt: (attempt[0], len(attempt[2])))
-    body = _Body(path, form.encoding, is_native, separator, header, head[:above], head_bytes / len(head))
+    body = _Body(path, encoding, is_native, separator, header, head[:above], head_bytes / len(head), notes)
     expected_rows = path.stat().st_size * len(head) // head_bytes
     names = formats.column_names(header)
-    return RawTable(str(path), names, body.batches, expected_rows, separator, titles, body.skipped)
+    return RawTable(str(path), names, body.batches, expected_rows, separator, titles, body.skipped, notes)
 
 
-@dataclass(frozen=True)
+def _encoding_of(content: bytes, path: Path, notes: list[str]) -> str | None:
+    """None for ASCII, which leaves it open."""
+    is_wide = b"\0" in content[:16]
+    if not is_wide:
+        with suppress(UnicodeError):
+            return None if content.decode().isascii() else "utf-8"
+    from charset_normalizer import from_bytes
+
+    options = ["utf_16", "utf_16_le", "utf_16_be"] if is_wide or content[:2] in _UTF_16_MARKS else ["cp1252"]
+    whole = content if options == ["cp1252"] else content[: len(content) // 2 * 2]
+    if (match := from_bytes(whole, cp_isolation=options, threshold=1).best()) is None:
+        raise _not_text(path, "utf-8")
+    name = match.encoding.replace("_", "-")
+    notes.append(f"{path.name} was read as {name}. If its text looks wrong, set data.encoding.")
+    return name
+
+
+@dataclass
 class _Body:
     path: Path
-    encoding: str
-    is_native: bool  # polars can take its bytes as they are
+    encoding: str | None
+    is_native: bool  # its lines end as polars needs them to, and are read as bytes
     separator: str
     header: list[str]
     lines_above: list[str]  # the header's too
     line_bytes: float
+    notes: list[str]
     skipped: set[int] = field(default_factory=set)
 
     def batches(self, find_floats: FindFloats) -> Iterator[Batch]:
@@ -72,23 +100,30 @@ class _Body:
         yield from self._blocks(rows, find_floats(sample) if sample else {})
 
     def _blocks(self, rows: int, floats: dict[int, str]) -> Iterator[Batch]:
-        with _opened(self.path, self.encoding, self.is_native) as file:
+        with _opened(self.path, None if self.is_native else self.encoding or "utf-8") as file:
             above = len(list(islice(file, len(self.lines_above))))
             while block := file.read(int(rows * self.line_bytes)) + file.readline():
-                block = block if self.is_native else block.encode()
+                block = self._as_utf8(block)
                 if columns := self._regular(block, floats) or (self._regular(block, {}) if floats else []):
                     batch, taken = (
                         Batch(columns, range(above + 1, above + len(columns[0]) + 1)),
                         len(columns[0]),
                     )
                 else:
-                    rest = (line.decode() if self.is_native else line for line in file)
+                    rest = (self._as_utf8(line).decode() for line in file)
                     batch, taken = self._irregular(
                         list(io.StringIO(block.decode(), newline=None)), rest, above
                     )
                 above += taken
                 if batch.rows:
                     yield batch
+
+    def _as_utf8(self, content: str | bytes) -> bytes:
+        if isinstance(content, str):
+            return content.encode()
+        if self.encoding is None and not content.isascii():  # the first accent may come late
+            self.encoding = _encoding_of(content, self.path, self.notes)
+        return content.decode("cp1252").encode() if self.encoding == "cp1252" else content
 
     def _regular(self, block: bytes, floats: dict[int, str]) -> list[pl.Series]:
         """The columns, if each line is one full row and the `floats` hold only numbers."""
@@ -124,7 +159,7 @@ class _Body:
         return columns
 
     def _has_header(self, block: bytes) -> bool:
-        return self.lines_above[-1].rstrip("\n").encode() in block
+        return bool(self.lines_above) and self.lines_above[-1].rstrip("\n").encode() in block
 
     def _irregular(self, lines: list[str], rest: Iterator[str], above: int) -> tuple[Batch, int]:
         """The rows that start in `lines`, and the lines they take: a quoted cell may run on into `rest`."""
@@ -141,7 +176,9 @@ class _Body:
                         f'A quotation mark (") in row {row} of {self.path} is never closed. Mend it.'
                     )
                 fits = len(cells) >= named and is_blank(cells[len(self.header) :])
-                is_header = named > 1 and cells == self.header  # again, where files were joined
+                is_header = (
+                    named > 1 and self.lines_above and cells == self.header
+                )  # again, where files were joined
                 if is_blank(cells) or is_header or (not fits and _is_remark(cells)):
                     # An empty line is no row, unless a row has only one cell.
                     if len(cells) > 1 or named == 1:
@@ -182,7 +219,9 @@ def _csv_reader(lines: Any, separator: str, strict: bool = False) -> Iterator[An
 
 
 @contextmanager
-def _opened(path: Path, encoding: str, as_bytes: bool = False) -> Iterator[Any]:
+def _opened(path: Path, encoding: str | None) -> Iterator[Any]:
+    """As text, or with no `encoding` as bytes."""
+    as_bytes, encoding = encoding is None, encoding or "utf-8"
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         "a".encode(encoding)
@@ -198,5 +237,5 @@ def _opened(path: Path, encoding: str, as_bytes: bool = False) -> Iterator[Any]:
 
 def _not_text(path: Path, encoding: str) -> UserError:
     return UserError(
-        f"{path} is not {encoding} text. Name its encoding, as in data.encoding=cp1252 or utf-16."
+        f"{path} is not {encoding} text. Name its encoding, as in data.encoding=cp1251 or shift_jis."
     )

@@ -2,15 +2,11 @@
 
 import re
 import unicodedata
-import warnings
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +27,9 @@ class Batch:
     columns: list[pl.Series]  # in the header's order: text, or the types that the format stores
     rows: Sequence[int]  # as an editor or a spreadsheet numbers them
 
+    def place(self, index: int) -> str:
+        return f"row {self.rows[index]}"
+
 
 # A text file's first rows -> the places of its columns of bare numbers, each with its word for no value
 FindFloats = Callable[[Batch], dict[int, str]]
@@ -45,6 +44,8 @@ class RawTable:
     separator: str | None = None
     titles: int = 0  # rows above the header that are not empty
     skipped: set[int] = field(default_factory=set)  # the rows that `batches` has left out so far
+    notes: list[str] = field(default_factory=list)
+    uncomputed: dict[int, int] = field(default_factory=dict)  # by column, a row whose formula has no value
 
     def locate(self, names: Sequence[str], way_out: str) -> list[int]:
         """The place of each of these columns. `way_out` ends the message about absent ones."""
@@ -105,14 +106,19 @@ def _places(names: Iterable[str]) -> dict[str, list[int]]:
 
 def open_table(path: Path, form: TableFormat, wanted: Sequence[str]) -> RawTable:
     """`wanted` holds names or patterns of columns, by which the header is told from titles above it."""
-    from chainrule.data.tables.delimited import open_delimited
 
     suffix = path.suffix[1:].lower()
     if path.is_dir() or suffix in _NOT_TABLES:
         raise UserError(f"{path} cannot be read as a table. Give a CSV, TSV, Parquet or xlsx file.")
     if suffix in ("parquet", "pq"):
         return _open_parquet(path)
-    return (_open_workbook if suffix in ("xlsx", "xlsm") else open_delimited)(path, form, wanted)
+    if suffix in ("xlsx", "xlsm"):
+        from chainrule.data.tables.workbook import open_workbook
+
+        return open_workbook(path, form, wanted)
+    from chainrule.data.tables.delimited import open_delimited
+
+    return open_delimited(path, form, wanted)
 
 
 def frame_table(rows: Any) -> RawTable:
@@ -161,66 +167,6 @@ def _open_parquet(path: Path) -> RawTable:
     return RawTable(str(path), column_names(names), batches, height)
 
 
-def _open_workbook(path: Path, form: TableFormat, wanted: Sequence[str]) -> RawTable:
-    """The sheet `data.sheet`, or else the first that names the most of the `wanted` columns."""
-    with _book(path) as book:
-        titles = [sheet.title for sheet in book.worksheets]
-        if form.sheet not in (None, *titles):
-            raise UserError(f"{path} has no sheet {form.sheet}. {did_you_mean(form.sheet, titles)}")
-        heads = {
-            title: list(islice(_rows(book[title]), HEAD_ROWS + (form.header_row or 0)))
-            for title in ([form.sheet] if form.sheet else titles)
-        }
-    headers = {title: find_header(head, wanted, form.header_row) for title, head in heads.items()}
-    title = max(headers, key=lambda title: (headers[title][1], bool(heads[title])))
-    index = headers[title][0]
-    name = f"{path} (sheet {title})" if len(titles) > 1 else str(path)
-    if index >= len(heads[title]) or is_blank(header := heads[title][index]):
-        raise UserError(f"{name} has no header in row {index + 1}. Check data.sheet and data.header_row.")
-
-    skipped: set[int] = set()
-
-    def batches(_: FindFloats) -> Iterator[Batch]:
-        with _book(path) as book:
-            rows = islice(enumerate(_rows(book[title]), 1), index + 1, None)
-            filled = (row for row in rows if not is_blank(row[1]))
-            last = index + 1
-            while records := list(islice(filled, batch_rows(len(header)))):
-                for row, _cells in records:
-                    skipped.update(range(last + 1, row))
-                    last = row
-                yield text_batch(records, len(header))
-
-    above = sum(not is_blank(cells) for cells in heads[title][:index])
-    return RawTable(name, column_names(header), batches, expected_rows=0, titles=above, skipped=skipped)
-
-
-@contextmanager
-def _book(path: Path) -> Iterator[Any]:
-    import openpyxl
-
-    with intact(path, zipfile.BadZipFile, KeyError, SyntaxError):
-        with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not data
-            book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-        with closing(book):
-            yield book
-
-
-def _rows(sheet: Any) -> Iterator[list[str]]:
-    sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table short
-    return ([_shown(cell) for cell in row] for row in sheet.iter_rows())
-
-
-def _shown(cell: Any) -> str:
-    if cell.value is None:
-        return ""
-    if type(cell.value) is int and set(cell.number_format) == {"0"}:  # a postcode, stored as a number
-        return str(cell.value).zfill(len(cell.number_format))
-    if isinstance(cell.value, float) and re.fullmatch(r"-?\d+\.\d{3}", str(cell.value)):
-        return f"{cell.value}0"  # 1.234 could pass for thousands, beside text cells with decimal commas
-    return str(cell.value)
-
-
 def batch_rows(width: int) -> int:
     return min(max(2_048, 1_000_000 // width), 100_000)
 
@@ -236,6 +182,8 @@ def find_header(head: Sequence[Sequence[str]], wanted: Sequence[str], given: int
         names = Names([cell.strip() for cell in head[index]])
         return sum(bool(names.match(pattern)) for pattern in wanted)
 
+    if given == 0:  # no header: the row above the first
+        return -1, 0
     if given is not None:
         return given - 1, named(given - 1) if given <= len(head) else 0
     usual = max(Counter(filter(None, filled)).most_common(), key=lambda item: item[::-1], default=(0, 0))[0]
@@ -264,6 +212,12 @@ def column_names(cells: Iterable[object]) -> list[str]:
     names = [str(cell).strip() or f"Unnamed: {index}" for index, cell in enumerate(cells)]
     # Polars takes `*` and `^...$` for patterns. A space stops that, and does not count in matching.
     return [re.sub(r"^(\*|\^.*\$)$", r"\1 ", name) for name in names]
+
+
+def numbered_header(head: Sequence[Sequence[str]]) -> list[str]:
+    """For a table without a header: 1, 2, 3."""
+    width = next((len(row) for row in head if not is_blank(row)), 1)
+    return [str(place + 1) for place in range(width)]
 
 
 def text_batch(records: Iterable[tuple[int, Sequence[str]]], width: int) -> Batch:

@@ -9,6 +9,8 @@ BOOLEAN_PAIRS = (("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"))
 _TRUTH = {word: float(truth) for pair in BOOLEAN_PAIRS for truth, word in enumerate(pair)}
 SYMBOL = r"[\p{Sc}%]"  # a currency's, or per cent
 
+_UNIT = r"^[+-]?[\d.,' ]*\d ?([\pL°][\pL/²³°. ]{0,11}|[kc]?m[23])$"
+
 DAY = 86_400
 
 # A zone is dropped: daily habits follow the clock on the wall.
@@ -17,6 +19,8 @@ _DATE_AND_TIME = (
     r"(?:[T ,]+(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))? ?(?<half>[AaPp][Mm])?"
     r" ?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?$"
 )
+_COMPACT = r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)"  # 20141013T0930
+_CLOCK = r"^(([01]?\d|2[0-3]):[0-5]\d|24:00)"  # counts as that time on the first day of 1970
 SERIAL = r"^[2-6]\d{4}(\.\d+)?$"  # a spreadsheet's count of days, from 1954 to 2091
 _SERIAL_OF_1970 = 25_569
 _MONTH = r"(?i)\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -91,13 +95,28 @@ def _dressed(text: pl.Series, decimal: str, symbol: str) -> pl.Series:
     )
 
 
+def shared_unit(text: pl.Series, share: float) -> str:
+    """The unit that follows the number in this share of the cells, such as `hp`. A plural's s is dropped."""
+    units = text.drop_nulls().str.extract(_UNIT).str.replace(r"(\pL\pL)s$", "${1}")
+    unit = min(units.drop_nulls().mode(), default="")
+    return unit if (units == unit).sum() >= share * len(units) else ""
+
+
+def without_unit(text: pl.Series, unit: str) -> pl.Series:
+    plural = "s?" * (len(unit) > 1)
+    return text.str.replace(rf"(\d) ?{pl.escape_regex(unit)}{plural}$", "${1}") if unit else text
+
+
 def parse_dates(text: pl.Series, order: str) -> pl.Series:
     """Seconds since 1970 for each cell, read `day_first` or `month_first`, and null where it is no date."""
     return by_distinct(text, lambda cells: _seconds(cells, "%d %m" if order == "day_first" else "%m %d"))
 
 
 def _seconds(text: pl.Series, day_and_month: str) -> pl.Series:
-    parts = text.str.normalize("NFKC").str.extract_groups(_DATE_AND_TIME).struct.unnest()
+    cell = pl.first().str.normalize("NFKC").str.replace(_CLOCK, "1970-01-01 ${1}")
+    cell = cell.str.replace(rf"{_COMPACT}(\d\d)", "${1}-${2}-${3} ${4}:${5}:${6}")
+    cell = cell.str.replace(_COMPACT, "${1}-${2}-${3} ${4}:${5}")
+    parts = text.to_frame().select(cell.str.extract_groups(_DATE_AND_TIME)).to_series().struct.unnest()
     parts = parts.with_columns(pl.col("date").str.replace_all(r"[-./, ]+", " ").str.replace(_MONTH, "${1}"))
     layouts = {
         r"\d{4} \d\d? \d\d?": "%Y %m %d",

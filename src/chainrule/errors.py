@@ -3,10 +3,15 @@
 import difflib
 import errno
 import importlib
+import sysconfig
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 from types import ModuleType
 
 from chainrule.phrases import printable
+
+_OURS = [str(Path(__file__).parents[1] / package) for package in ("chainrule", "hydra_plugins")]
 
 
 class UserError(Exception):
@@ -30,6 +35,15 @@ def disk_is_full(error: BaseException) -> bool:
 
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
+
+
+def describe(error: BaseException) -> str:
+    """Its kind and message, and the last line of the user's own code that it passed through."""
+    libraries = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), *_OURS, "<frozen")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {first_line(error)}{where}"
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,13 @@ import numpy as np
 from pandas import DataFrame
 
 from chainrule import interrupts
+from chainrule.config.classes import name_of
 from chainrule.config.defaults import configure
 from chainrule.config.schema import REPEATS
 from chainrule.data import datasets_in_memory, is_table
 from chainrule.errors import UserError
 from chainrule.model import Model
-from chainrule.progress import Progress, progress
+from chainrule.progress import progress
 from chainrule.report.leaderboard import Leaderboard, finished
 from chainrule.runs.checkpoint import Checkpoint
 from chainrule.runs.identity import decisive_keys, digest, label
@@ -69,6 +70,8 @@ class Sweep:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if callable(value):
+        return name_of(value)
     return [_plain(each) for each in value] if isinstance(value, list | tuple | range) else value
 
 
@@ -92,12 +95,17 @@ def _points(grid: Grid) -> Iterator[dict[str, Any]]:
 
 
 def _run(point: dict[str, Any], source: str) -> Run:
-    config = configure({"data": source, **point})
-    keys = decisive_keys(config)
-    identity, setting = digest(keys), digest({key: keys[key] for key in keys.keys() - REPEATS})
+    keys = {
+        "model.net._target_" if key == "model.net" and isinstance(value, str) else key: value
+        for key, value in point.items()
+    }
+    is_module = any(key.startswith("model.net") for key in keys)
+    config = configure({"data": source, **({"model": "module"} if is_module else {}), **keys})
+    decisive = decisive_keys(config)
+    identity, setting = digest(decisive), digest({key: decisive[key] for key in decisive.keys() - REPEATS})
     groups = {key: value for key, value in point.items() if key in ("model", "optim", "trainer")}
     name = Path(f"{label(point, ())}-{identity[:6]}")
-    return Run(name, identity, setting, "memory", config.model_dump(), groups, list(point))
+    return Run(name, identity, setting, "memory", config.model_dump(), groups, list(keys))
 
 
 def fit(x: Any, y: Any, grid: Grid | None = None) -> Sweep:
@@ -113,14 +121,14 @@ def fit(x: Any, y: Any, grid: Grid | None = None) -> Sweep:
         raise UserError("fit trains on one device. For several, use chainrule.train(..., data=(x, y)).")
     planner, checkpoints = Planner(runs, dataset_of, hardware), dict[str, Checkpoint]()
     try:
-        with interrupts.deferred(), progress(len(runs), lines=False) as report:
+        with interrupts.deferred(), hardware.using_threads(), progress(len(runs), lines=False) as report:
             for number, (stack, pays) in enumerate(planner.stacks(runs)):
                 kept = train_stack(
                     stack,
                     [dataset_of(run.config) for run in stack],
                     compile=planner.compiles(stack, pays),
                     devices=hardware.devices,
-                    report=lambda share: report(number, len(stack), Progress(share)),  # noqa: B023
+                    report=partial(report, number, len(stack)),
                 )
                 checkpoints |= {run.identity: each for run, each in zip(stack, kept, strict=True) if each}
     except interrupts.Interrupted:

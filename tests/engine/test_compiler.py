@@ -47,7 +47,8 @@ def test_rates_and_seeds_share_a_library_and_all_else_gets_its_own(configs, digi
         return library_of(Step(stack), x, y, *(part[:, :8].clone() for part in shuffle(stack.streams, 0, 99)))
 
     assert library() == library("seed=7,8", "optim.lr=0.5", "model.dropout=0.6", "optim.momentum=0.3")
-    others = ["seed=0,1,2", "model.dropout=0", "model.activation=tanh", "optim.eps=1e-3", "optim.beta2=0.9"]
+    assert library() == library("optim.eps=1e-3", "optim.beta2=0.9")
+    others = ["seed=0,1,2", "model.dropout=0", "model.activation=tanh"]
     others += ["optim.l2=0.1", "loss=hinge", "backprop=autograd", "trainer.precision=64"]
     assert len({library(), *map(library, others)}) == len(others) + 1
 
@@ -83,7 +84,7 @@ def test_a_later_command_needs_no_compiler_and_a_damaged_library_is_rebuilt(tmp_
 import sys, chainrule.cli
 chainrule.process.tune_process()
 status = chainrule.cli.run(["train", "trainer.accelerator=cpu", "trainer.max_epochs=1", *sys.argv[1:]])
-print("torch._inductor" in sys.modules)
+print("torch._inductor.compile_fx" in sys.modules)
 sys.exit(status)
 """
     environment = {name: value for name, value in os.environ.items() if name != "TORCHINDUCTOR_CACHE_DIR"}

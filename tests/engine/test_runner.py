@@ -9,11 +9,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from chainrule import interrupts
-from chainrule.build import build_stack
+from chainrule.build import build_stack, stack_order
 from chainrule.engine.backends.check import verified
 from chainrule.engine.backends.precision import float32_precision, onednn_is_exact
-from chainrule.engine.runner import Runner, Step, shuffle, shuffles
-from chainrule.nn import noise
+from chainrule.engine.runner import Rows, Runner, Step, shuffle, shuffles
+from chainrule.nn import Flatten, noise
 from chainrule.training.early_stopping import EarlyStopping
 
 NOISY = [
@@ -28,19 +28,35 @@ MODELS = [
     ["model=cnn", "model.channels=[4,6]", "optim.max_norm=1", "optim.clip_norm=1", "optim.l1=0.001"],
     ["model=cnn", "model.channels=[17]", "augment.flip=true", "loss=hinge"],
     ["model=elman", "optim.momentum_kind=nesterov", "optim.l2=0.01"],
+    [
+        "model.depth=3,1",
+        "model.width=5,8",
+        "model.activation=gelu,sigmoid",
+        "model.residual=true",
+        "model.layer_norm=true",
+        "optim.ema=0.9",
+        "label_smoothing=0.1",
+    ],
+    [
+        "model=custom",
+        "model.layers=[{_target_:Conv2d,channels:3,kernel:3},{_target_:torch.nn.BatchNorm2d,num_features:3},{_target_:GlobalAvgPool2d},{_target_:torch.nn.Dropout},{_target_:Activation,function:silu}]",
+    ],
 ]
 
 
 def runner(runs, digits, device="cpu", batch=32, compile=False):
     x, y = (torch.from_numpy(part).to(device) for part in (digits.train.x, digits.train.y))
-    return Runner(build_stack(runs, digits.problem).to(device), x, y, batch, compile=compile)
+    runs = [runs[place] for place in stack_order(runs)]
+    return Runner(
+        build_stack(runs, digits.problem).to(device), Rows(x, y, None, [len(x)]), batch, compile=compile
+    )
 
 
 def step_by_step(runner):
     """An epoch with no fixed buffers and no graph."""
-    order = shuffle(runner.stack.streams, 0, len(runner.x))
+    order = shuffle(runner.stack.streams, 0, len(runner.data.x))
     for rows, keys in zip(*(part.split(runner.batch_size, dim=1) for part in order), strict=True):
-        Step(runner.stack)(runner.x, runner.y, rows, keys)
+        Step(runner.stack)(runner.data.x, runner.data.y, rows, keys)
 
 
 class Devices(TorchDispatchMode):
@@ -60,12 +76,17 @@ class Devices(TorchDispatchMode):
 def test_an_epoch_reads_nothing_back_and_makes_no_cpu_tensor(configs, digits, model):
     runs = configs(*NOISY, *model)
     meta = runner(runs, digits, "meta", batch=500)
-    keeper = EarlyStopping("val/loss", [3] * len(runs), meta.stack.network).to("meta")
+    keeper = EarlyStopping("val/loss", False, [3] * len(runs), meta.stack.scoring_weights).to("meta")
     with Devices() as devices:
         meta.run(0, 0, 3)
-        scores = meta.stack.scores(meta.x[:50])
-        losses = meta.stack.loss.values(scores, meta.y[None, :50]).mean(1)
-        keeper.update(1, {"train/loss": meta.stack.loss_sum, "val/loss": losses}, meta.stack.network)
+        scores = meta.stack.scores(meta.data.x[:50])
+        losses = meta.stack.loss.values(scores, meta.data.y[None, :50]).mean(1)
+        keeper.update(
+            1,
+            {"train/loss": meta.stack.loss_sum, "val/loss": losses},
+            meta.stack.scoring_weights,
+            keeper.running,
+        )
     assert devices.seen == {"meta"}
 
 
@@ -82,6 +103,33 @@ def test_replays_do_what_single_steps_do_and_move_no_tensor(configs, digits, mod
     assert "Training eagerly" not in caplog.text
 
 
+@pytest.mark.parametrize(
+    "model", [*MODELS, ["backprop=autograd"], ["trainer.precision=bf16-mixed"]], ids=" ".join
+)
+def test_a_recorded_step_gives_the_eager_steps_bits(configs, digits, model):
+    recorded, eager = (
+        runner(configs(*NOISY, "trainer.precision=32", *model), digits, batch=200) for _ in range(2)
+    )
+    recorded.replays_for = 100
+    for each in (recorded, eager):
+        each.run(0, 0, 3)
+        each.stack.optimizer.rate.mul_(0.5)
+        each.run(0, 3, 7)
+    assert recorded._eager not in recorded._steps.values()
+    torch.testing.assert_close(recorded.stack.state_dict(), eager.stack.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("read", [lambda x: x.max().item(), lambda x: x.numpy().max()])
+def test_a_step_that_reads_a_value_is_not_replayed(configs, digits, read, monkeypatch, caplog):
+    monkeypatch.setattr(
+        Flatten, "forward", lambda self, x, mode: (x.flatten(1, -2) * float(read(x[..., :1].sum(3))), x)
+    )
+    reading = runner(configs("seed=0"), digits)
+    reading.replays_for = 100
+    reading.run(0, 0, 2)
+    assert list(reading._steps.values()) == [reading._eager] and not caplog.text
+
+
 @pytest.mark.parametrize("model", MODELS[:2], ids=" ".join)
 def test_compiled_steps_do_what_eager_ones_do(configs, digits, model, device, caplog):
     compiled, eager = (runner(configs(*NOISY, *model), digits, device, 37, each) for each in (True, False))
@@ -89,7 +137,7 @@ def test_compiled_steps_do_what_eager_ones_do(configs, digits, model, device, ca
         each.run(0, 0, 3)
         each.stack.optimizer.rate.mul_(0.5)  # a schedule must reach the compiled code
         each.run(0, 3, 6)
-    assert compiled.compile and compiled._compiled and "Training eagerly" not in caplog.text
+    assert compiled._steps[37] is not compiled._eager and "Training eagerly" not in caplog.text
     torch.testing.assert_close(compiled.stack.state_dict(), eager.stack.state_dict(), rtol=1e-7, atol=1e-8)
 
 
@@ -244,7 +292,9 @@ def test_a_shape_that_onednn_rounds_keeps_it_out():
 
 def test_onednn_has_an_off_switch(train, monkeypatch):
     asked = []
-    monkeypatch.setattr("chainrule.training.module.onednn_is_exact", lambda compute: asked.append(compute()))
+    monkeypatch.setattr(
+        "chainrule.engine.backends.precision.onednn_is_exact", lambda compute: asked.append(compute())
+    )
     large = ["seed=range(8)", "model.hidden=[256]", "trainer.max_epochs=1", "logging.figures=false"]
     train(*large, "trainer.accelerator=cpu", "trainer.onednn=false")
     assert not asked

@@ -4,10 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from chainrule.build import build_stack
-from chainrule.engine.runner import Runner, shuffle
+from chainrule.build import build_stack, optim_settings
+from chainrule.engine.runner import Rows, Runner, shuffle
 from chainrule.nn import Mode
-from chainrule.nn.optimizers import schedule
+from chainrule.nn.schedules import Schedules
 
 BATCH = 63  # of 1,257 rows: nineteen full batches and a short one
 RATES = "optim.lr=0.01,0.03"
@@ -39,6 +39,15 @@ def stock_optimizer(optim, model):
         [RATES, "model=cnn", "model.channels=[3,5]", "model.hidden=[11]", "model.activation=tanh"],
         [RATES, "model=cnn", "model.channels=[17]", "model.strides=2", "model.batch_norm=true"],
         [RATES, "model=cnn", "model.channels=[3]", "model.pooling=avg", "model.hidden=[]"],
+        [
+            "label_smoothing=0,0.2",
+            "model.depth=3",
+            "model.residual=true",
+            "model.layer_norm=true",
+            "model.activation=gelu",
+        ],
+        ["optim=adamw", "optim.beta2=0.9,0.99", "optim.eps=1e-8,1e-3", "model.activation=silu"],
+        ["optim.momentum_kind=heavy_ball,nesterov"],
         [RATES, "backprop=autograd", "model.batch_norm=true"],
     ],
     ids=" ".join,
@@ -48,7 +57,7 @@ def test_twenty_steps_match_stock_torch(configs, digits, overrides, device):
     stack = build_stack(runs, digits.problem).to(device)
     models = [stack.network.to_torch(run).train() for run in range(len(runs))]
     x, y = (torch.from_numpy(part).to(device) for part in (digits.train.x, digits.train.y))
-    Runner(stack, x, y, BATCH, compile=False).run(0, 0, 20)
+    Runner(stack, Rows(x, y, None, [len(x)]), BATCH).run(0, 0, 20)
 
     features = stack.features(x[None])[0].movedim(-1, 0)
     orders, _ = shuffle(stack.streams, 0, len(x))
@@ -57,7 +66,7 @@ def test_twenty_steps_match_stock_torch(configs, digits, overrides, device):
         weights, optimizer = stock_optimizer(optim, model)
         for rows in orders[config.seed].split(BATCH):
             optimizer.zero_grad()
-            loss = F.cross_entropy(model(features[rows]), y[rows])
+            loss = F.cross_entropy(model(features[rows]), y[rows], label_smoothing=config.label_smoothing)
             loss.backward()
             norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in model.parameters()])
             for parameter in model.parameters():
@@ -84,22 +93,48 @@ def test_one_step_momentum_remembers_only_the_last_gradient(compose, digits):
         last = gradient
 
 
+STOCK = torch.optim.lr_scheduler
+
+
 @pytest.mark.parametrize(
-    ("name", "stock"),
+    ("keys", "moves", "stock"),
     [
-        ("cosine", lambda optimizer: torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 25)),
-        ("step", lambda optimizer: torch.optim.lr_scheduler.StepLR(optimizer, 10, 0.1)),
+        ("optim.schedule=cosine", 1, lambda optimizer: STOCK.CosineAnnealingLR(optimizer, 25)),
+        ("optim.schedule=step", 1, lambda optimizer: STOCK.StepLR(optimizer, 10, 0.1)),
+        ("optim.schedule=linear", 1, lambda optimizer: STOCK.LinearLR(optimizer, 1, 0, 25)),
+        (
+            "optim.schedule=cosine optim.interval=step",
+            4,
+            lambda optimizer: STOCK.CosineAnnealingLR(optimizer, 100),
+        ),
+        ("optim.warmup=2.5", 4, lambda optimizer: STOCK.LinearLR(optimizer, 0.1, 1, 9)),
     ],
 )
-def test_schedules_match_torch(compose, name, stock):
+def test_schedules_match_torch(configs, keys, moves, stock):
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
-    scheduler, optim = stock(optimizer), compose(f"optim.schedule={name}").optim
+    scheduler, schedules = stock(optimizer), Schedules(optim_settings(configs(*keys.split())), [25])
     for epoch in range(25):
-        assert schedule(name, epoch, 25, optim.step_epochs, optim.step_factor) == pytest.approx(
-            scheduler.get_last_lr()[0]
+        for step, (factor,) in enumerate(schedules.factors(epoch, range(4), 4), 1):
+            assert factor == pytest.approx(scheduler.get_last_lr()[0])
+            if step * moves % 4 == 0:
+                optimizer.step()
+                scheduler.step()
+
+
+def test_the_weight_average_is_the_weighted_mean_of_the_steps_and_gives_the_scores(configs, digits):
+    stack = build_stack(configs("optim.ema=0,0.7", "trainer.precision=64"), digits.problem)
+    x, y, seen = torch.from_numpy(digits.train.x[None, :9]), torch.from_numpy(digits.train.y[None, :9]), []
+    for _ in range(5):
+        stack.step(x, y, Mode())
+        seen.append({name: weight.clone() for name, weight in stack.weights.items()})
+    scores, shares = stack(x), 0.7 ** torch.arange(4.0, -1, -1, dtype=torch.float64)
+    for name, weight in stack.weights.items():
+        weight[1] = sum(
+            share * step[name][1] for share, step in zip(shares / shares.sum(), seen, strict=True)
         )
-        optimizer.step()
-        scheduler.step()
+    torch.testing.assert_close(
+        scores, stack.network.forward(stack.features(x), Mode())[0], rtol=1e-10, atol=1e-10
+    )
 
 
 @pytest.mark.parametrize("model", ["mlp", "cnn", "elman"])

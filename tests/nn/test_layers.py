@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chainrule import nn
+from chainrule.engine.module import Module, Recipe, WholeModule
 from chainrule.nn import noise
 from chainrule.nn.activations import UNITS
 from chainrule.nn.layer import widen
+from chainrule.nn.mixed import padded
 
 SEEDS = (4, 4, 4, 9, 9, 9)  # every axis has its own size, so that a wrong broadcast cannot pass
 RATES = (0.0, 0.2, 0.5, 0.7, 0.1, 0.3)
@@ -22,6 +24,16 @@ def chain(site):
     return nn.Network(site, {"a": first, "b": nn.Activation(inner, "tanh"), "c": nn.Linear(inner, 9)})
 
 
+def stock_module(shape):
+    return torch.nn.Sequential(torch.nn.Linear(*shape, 4), torch.nn.LayerNorm(4), torch.nn.Dropout(0.3))
+
+
+BLOCK = [
+    (nn.Linear, {"units": 7}),
+    (nn.LayerNorm, {}),
+    (nn.Activation, {"function": "gelu"}),
+    (nn.Dropout, {}),
+]
 CASES = {
     "linear": ((7,), lambda site: nn.Linear(site, 4)),
     "linear, one to one": ((1,), lambda site: nn.Linear(site, 1)),
@@ -43,6 +55,12 @@ CASES = {
     "elman over one step": ((1,), lambda site: nn.Elman(site, 4, "relu")),
     "threshold": ((3,), lambda site: nn.ThresholdUnits(site, [[1, -2, 0.5], [0, 1, 1]], [0.3, -1])),
     "network": ((7,), chain),
+    "layer norm": ((7,), nn.LayerNorm),
+    "layer norm of images": (IMAGE, nn.LayerNorm),
+    "global pool": (IMAGE, nn.GlobalAvgPool2d),
+    "residual": ((7,), lambda site: nn.Residual(site, [*BLOCK, (nn.Residual, {"layers": BLOCK})])),
+    "elman of silu": ((7, 3), lambda site: nn.Elman(site, 4, "silu")),
+    "stock module": ((7,), lambda site: Module(site, Recipe(stock_module, "Stock"))),
 } | {
     name: ((7,), lambda site, name=name: nn.Activation(site, name))
     for name, unit in UNITS.items()
@@ -76,12 +94,34 @@ def assert_backward_matches_autograd(layer, x, mode):
     assert_close({"x": dx, **grads}, wanted)
 
 
+def mixture(device="cpu"):
+    """Of three depths and many widths. Its stock twins are its runs' own networks, in test_mixed.py."""
+    hidden = [[4, 9, 3], [6, 2, 5], [3, 8], [8, 2], [11], [1]]
+    units = ["tanh", "sigmoid", "sigmoid", "silu", "relu", "softplus"]
+    chains = [
+        [
+            spec
+            for n in own
+            for spec in [(nn.Linear, {"units": n}), (nn.Activation, {"function": unit}), BLOCK[3]]
+        ]
+        for own, unit in zip(hidden, units, strict=True)
+    ]
+    return build((7,), lambda site: nn.Network(site, nn.chain(site, padded(chains), 0)), device)
+
+
+def test_a_mixtures_backward_matches_autograd(device):
+    assert_backward_matches_autograd(*mixture(device))
+
+
 def test_every_layer_has_a_case():
     def descendants(kind):
         return {each for child in kind.__subclasses__() for each in (child, *descendants(child))}
 
     ours = {kind for kind in descendants(nn.Layer) if kind.__module__.startswith("chainrule.")}
-    covered = {type(build(*case)[0]) for case in CASES.values()}
+    covered = {type(build(*case)[0]) for case in CASES.values()} | {
+        WholeModule,
+        *map(type, mixture()[0].modules()),
+    } & ours
     assert {kind for kind in ours if not kind.__name__.startswith("_")} == covered
 
 

@@ -46,6 +46,7 @@ with heavy_imports():
     from chainrule.nn.optimizers import AdamW
     from chainrule.training import fit
 fit.BLOCK_PRODUCTS["cpu"] = 0
+sys.modules["chainrule.engine.runner"].REPLAY_FROM_STEPS = float("inf")  # a replay would skip `descend`
 number, when, descend, calls = int(sys.argv[1]), int(sys.argv[2]), AdamW.descend, itertools.count()
 AdamW.descend = lambda *args: (next(calls) == 4 * when + 1 and os.kill(os.getpid(), number), descend(*args))
 sys.exit(cli.run(sys.argv[3:]))

@@ -1,14 +1,17 @@
 """The promise: a run's result does not depend on its stack-mates, or on how its step is run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from torch.torch_version import TorchVersion
 
 from chainrule.engine import runner
+from chainrule.runs.identity import identify
+from chainrule.sweep import app
 from chainrule.training.hardware import find_hardware
-from chainrule.training.plan import compiling_pays
-from chainrule.training.preflight import check_shape
+from chainrule.training.plan import SPEEDS, Planner
 
 QUICK = ["logging.figures=false", "logging.monte_carlo=none", "trainer.max_epochs=3"]
 NOISY = ["trainer.precision=64", "model.input_dropout=0.1", "optim.schedule=cosine", *QUICK]
@@ -96,23 +99,23 @@ def test_a_setting_that_only_leavers_use_does_not_change_the_state(train):
     assert results.epochs.nunique() == 2
 
 
-def test_shapes_and_optimizers_just_make_more_stacks(train, capsys):
+def test_optimizers_just_make_more_stacks(train, capsys):
     results = train("model.hidden=[8],[9,7]", "optim=sgd,adamw", "seed=0,1", "optim.l2=0,0.01", *QUICK)
-    assert "16 runs as 4 stacks" in capsys.readouterr().out
+    assert "16 runs as 2 stacks" in capsys.readouterr().out
     assert sorted(set(results.params)) == [64 * 8 + 8 + 90, 64 * 9 + 9 + 70 + 80]
 
 
-def test_auto_compiles_only_long_work(compose, digits):
-    def compiles(runs, *overrides, shapes=1):
-        config = compose("trainer.accelerator=cpu", *overrides)
-        return compiling_pays(
-            config, check_shape([config], digits, find_hardware(config)), "cpu", runs, 1, shapes
-        )
+def test_auto_compiles_only_what_repays_a_cold_compile(digits):
+    def compiles(*overrides):
+        runs = app.compose("trainer.accelerator=cpu", *overrides)
+        identify(runs, {})
+        planner = Planner(runs, lambda config: digits, find_hardware(runs[0].config))
+        return any(pays for _, pays in planner.stacks(runs))
 
-    assert not compiles(1)
-    assert not compiles(48)  # the demo
-    assert compiles(128, "trainer.max_epochs=100")
-    assert not compiles(128, "trainer.max_epochs=100", shapes=12)
+    assert not compiles("trainer.max_epochs=2000")
+    assert not compiles("seed=range(128)", "trainer.max_epochs=300")
+    assert compiles("seed=range(128)", "trainer.max_epochs=5000")
+    assert not compiles("seed=range(128)", "trainer.max_epochs=5000", "trainer.patience=20")
 
 
 @pytest.fixture
@@ -138,7 +141,7 @@ def test_an_older_torch_never_compiles_for_a_cpu(train, monkeypatch, compiles):
 
 
 def test_without_a_compiler_auto_runs_eagerly(train, monkeypatch, compiles):
-    monkeypatch.setattr("chainrule.training.plan.FIRST_COMPILE_SECONDS", 0)
+    monkeypatch.setitem(SPEEDS, "cpu", replace(SPEEDS["cpu"], compile=0))
     train(*QUICK, "trainer.accelerator=cpu", "seed=2")
     assert compiles.pop()
     monkeypatch.setenv("CXX", "no-such-compiler")

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import Trainer, callbacks
 from torch.utils.data import DataLoader, TensorDataset
 
 import chainrule
+from chainrule.config.classes import name_of
 from chainrule.runs.run import read_curves
 from chainrule.training.module import StackModule
 
@@ -46,12 +47,12 @@ def test_a_stock_trainer_resumes_and_may_validate_seldom(configs, digits, tmp_pa
 
     whole, resumed = fit(9)[0], fit(9, fit(6)[1])[0]
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
-    assert (whole.keeper.best_epoch % 2 == 0).all()
+    assert (whole.early_stopping.best_epoch % 2 == 0).all()
 
 
-def test_runs_of_different_shapes_are_no_stack(configs, digits):
+def test_runs_of_different_optimizers_are_no_stack(configs, digits):
     with pytest.raises(chainrule.UserError, match="may differ only in"):
-        StackModule(configs("model.hidden=[8],[64]"), digits.problem)
+        StackModule(configs("optim=sgd,adamw"), digits.problem)
 
 
 def test_training_needs_no_autograd(train, monkeypatch):
@@ -165,3 +166,72 @@ def test_a_stock_trainer_gets_init_from_and_sets_the_length_of_the_schedule(trai
     assert module.latest["val/loss"].item() == pytest.approx(first["val/loss"], rel=1e-5)
     trainer.fit(module, loader(digits.train))
     assert trainer.callback_metrics["optim/lr"] == pytest.approx(0.025 * (1 + np.cos(np.pi * 3 / 4)))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_stock_trainer_gives_a_mixtures_values_in_the_order_of_its_configs(configs, digits):
+    def losses(runs):
+        module, trainer = (
+            StackModule(runs, digits.problem),
+            Trainer(max_epochs=1, logger=False, enable_checkpointing=False, accelerator="cpu"),
+        )
+        trainer.fit(module, loader(digits.train))
+        trainer.test(module, loader(digits.test), verbose=False)
+        return module.latest["test/loss"], module(torch.from_numpy(digits.test.x))
+
+    runs = configs("model.hidden=[8],[6,5,4],[9,9]", "trainer.precision=64", "optim.warmup=1")
+    alone = [torch.cat(each) for each in zip(*(losses([run]) for run in runs), strict=True)]
+    torch.testing.assert_close(list(losses(runs)), alone)
+
+
+STOCK = [name for name in callbacks.__all__ if issubclass(getattr(callbacks, name), callbacks.Callback)]
+
+
+@pytest.mark.parametrize("name", STOCK)
+def test_each_of_lightnings_callbacks_changes_nothing_or_is_refused(name, train):
+    keys = ["trainer.max_epochs=1", "data.train_size=64", "logging.tensorboard=false", *QUICK]
+    named = f"+callbacks.stock._target_=lightning.pytorch.callbacks.{name}"
+    if name in ("Callback", "Checkpoint", "LambdaCallback", "ModelSummary", "RichModelSummary"):
+        assert train(*keys, named).filter(like="/").equals(train(*keys).filter(like="/"))
+    else:
+        with pytest.raises(chainrule.UserError, match=r"callbacks.stock (would|works|averages|is|needs)"):
+            train(*keys, named)
+
+
+class Swapper(callbacks.Callback):
+    """Validates other weights than those that go on training."""
+
+    def on_validation_start(self, trainer, module):
+        module.stack.weights["linear2.weight"].neg_()
+
+    on_validation_end = on_validation_start
+
+
+def test_the_reported_score_is_that_of_the_stored_weights(train, sweep, digits):
+    row = train(f"+callbacks.swap._target_={name_of(Swapper)}", "trainer.max_epochs=2", *QUICK).iloc[0]
+    predicted = chainrule.load(sweep).predict_prepared(digits.val.x).decisions
+    assert row["val/acc"] == pytest.approx((predicted == digits.val.y).mean())
+    assert max(read_curves(sweep / row.run)["val/acc"]) < 0.1 < 0.7 < row["val/acc"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_trainer_of_ones_own_refuses_what_would_change_the_weights(configs, digits):
+    trainer = Trainer(callbacks=[callbacks.EMAWeightAveraging()], logger=False, enable_checkpointing=False)
+    with pytest.raises(chainrule.UserError, match=r"optim\.ema"):
+        trainer.fit(StackModule(configs(), digits.problem), loader(digits.train))
+
+
+def test_a_run_that_diverges_late_keeps_its_best_weights_and_says_so(train, sweep, capsys):
+    rising = ["optim.schedule=step", "optim.step_epochs=3", "optim.step_factor=1e30", "trainer.max_epochs=6"]
+    row = train(*rising, *QUICK).iloc[0]
+    assert (row.status, row.epochs) == ("finished", 4) and row.best_epoch <= 3 and row["val/acc"] > 0.9
+    assert "the loss was not finite in epoch 4" in capsys.readouterr().out
+    assert chainrule.load(sweep).predict(np.zeros((1, 64))).shape == (1,)
+
+
+def test_under_slurm_no_stray_checkpoint_is_loaded(train, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hpc_ckpt_1.ckpt").write_text("another program's")
+    for name, value in (("SLURM_NTASKS", "1"), ("SLURM_JOB_NAME", "train")):
+        monkeypatch.setenv(name, value)
+    assert train("trainer.max_epochs=1", *QUICK).status[0] == "finished"

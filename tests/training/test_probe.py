@@ -30,8 +30,8 @@ def test_coadaptation_matches_numpy_and_leaves_out_dead_units():
 
 def test_dropouts_effects_for_each_run(configs, digits):
     stack = build_stack(configs("model.dropout=0,0.2,0.5", "model.hidden=[40,30]"), digits.problem)
-    probe = Probe(torch.from_numpy(digits.train.x), torch.from_numpy(digits.train.y), 200)
-    values = probe.activations(stack)
+    probe = Probe(stack, *(torch.from_numpy(part[None, :200]) for part in (digits.train.x, digits.train.y)))
+    values = {tags[0]: each for tags, each in probe.activations()}
     hidden = stack.network.to_torch(0)[:4](stack.features(probe.x)[0].movedim(-1, 0))
     assert values["dropout/hidden2/dropped"].tolist() == pytest.approx([0, 0.2, 0.5], abs=0.02)
     assert values["dropout/hidden1/sparsity"][0].item() == pytest.approx(

@@ -10,6 +10,7 @@ from chainrule.config.keys import (
     Location,
     Natural,
     NonNegative,
+    PerRun,
     Repeat,
     SameData,
     Section,
@@ -29,9 +30,9 @@ class CommonData(Section):
     val_fraction: Fraction = 0.15
     test_fraction: Fraction = 0.15
     split: Literal["random", "ordered"] = "random"
-    split_seed: Repeat[Seed] = 0
+    split_seed: PerRun[Repeat[Seed]] = 0
     folds: Annotated[int, Field(ge=2)] | None = None
-    fold: Repeat[Natural] = 0
+    fold: PerRun[Repeat[Natural]] = 0
     standardize: SameData[bool] = False
     keep_outliers: bool = False  # take values far from the training rows' as they are
     log_target: SameData[bool] = False  # train on the logarithm of amounts

@@ -22,6 +22,7 @@ class Role(Enum):
     INCIDENTAL = auto()  # says where or how to run, and is no part of a run's identity
     REPEAT = auto()  # runs that differ only in these repeat one config, and are averaged
     SAME_DATA = auto()  # runs that differ in this `data` key still answer one question, and rank together
+    SHORTHAND = auto()  # another way to write other keys, which alone enter the identity
     VERBATIM = auto()  # a path or a name, which the command takes as it stands
 
 
@@ -30,6 +31,7 @@ PerRun = Annotated[T, Role.PER_RUN]
 Incidental = Annotated[T, Role.INCIDENTAL]
 Repeat = Annotated[T, Role.REPEAT]
 SameData = Annotated[T, Role.SAME_DATA]
+Shorthand = Annotated[T, Role.SHORTHAND]
 Verbatim = Annotated[T, Role.VERBATIM]
 
 Count = Annotated[int, Field(ge=1)]

@@ -4,17 +4,23 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from chainrule.config.keys import Count, Fraction, Natural, PerRun, Positive, Section
+from chainrule.config.keys import Count, Fraction, Natural, PerRun, Positive, Section, Shorthand
 
-ActivationName = Literal["relu", "sigmoid", "tanh", "softplus", "piecewise_linear", "linear", "step", "sign"]
+ActivationName = Literal[
+    "relu", "gelu", "silu", "sigmoid", "tanh", "softplus", "piecewise_linear", "linear", "step", "sign"
+]
 InitName = Literal["auto", "he", "xavier", "normal", "uniform", "zeros"]
 
 
 class CommonModel(Section):
-    init: InitName = "auto"
-    init_scale: Positive = 1.0
+    init: PerRun[InitName] = "auto"
+    init_scale: PerRun[Positive] = 1.0
     input_dropout: PerRun[Fraction] = 0.0
     output_activation: ActivationName = "linear"
+
+    def unpadded(self) -> object:
+        """What a stack cannot pad or mix for this model, although its keys may differ for others."""
+        return None
 
 
 class SingleLayer(CommonModel):
@@ -34,9 +40,29 @@ class Threshold(CommonModel):
 
 
 class Layered(CommonModel):
-    hidden: list[Count] = [64]
-    activation: ActivationName = "relu"
+    hidden: PerRun[list[Count]] = [64]
+    # `depth` layers of `width` units, in place of `hidden`. The one that is left out is taken from there.
+    width: PerRun[Shorthand[Count | None]] = None
+    depth: PerRun[Shorthand[Annotated[int, Field(ge=0, le=1000)] | None]] = None
+    activation: PerRun[ActivationName] = "relu"
     dropout: PerRun[Fraction] = 0.0  # after each dense hidden layer
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_out_hidden(cls, values: Any) -> Any:
+        width, depth = values.get("width"), values.get("depth")
+        hidden = values.get("hidden", cls.model_fields["hidden"].default)
+        if (width, depth) == (None, None) or not isinstance(hidden, list):
+            return values
+        width, depth = (width or [*hidden, None][0]), (len(hidden) if depth is None else depth)
+        if width is None and depth:
+            raise ValueError("model.depth needs a model.width, since model.hidden is empty")
+        # A value of another type is left for its own field to refuse.
+        is_sound = type(width) is type(depth) is int and width > 0 and depth <= 1000
+        return {**values, "hidden": [width] * depth} if is_sound else values
+
+    def unpadded(self) -> object:
+        return self.hidden, self.activation
 
 
 class FeedForward(Layered):
@@ -46,6 +72,22 @@ class FeedForward(Layered):
 
 class Mlp(FeedForward):
     name: Literal["mlp"]
+    layer_norm: bool = False
+    residual: bool = False  # a skip connection around each hidden layer but the first
+
+    @model_validator(mode="after")
+    def _layers_fit(self) -> Self:
+        if self.layer_norm and self.batch_norm:
+            raise ValueError("model.layer_norm and model.batch_norm stand in the same place. Choose one")
+        if self.residual and len(set(self.hidden)) > 1:
+            raise ValueError(
+                f"model.residual adds a layer's input to its output, and model.hidden={self.hidden} "
+                "differ in width. Use model.width and model.depth"
+            )
+        return self
+
+    def unpadded(self) -> object:
+        return super().unpadded() if self.tying else bool(self.hidden)
 
 
 class Cnn(FeedForward):
@@ -69,10 +111,15 @@ class Cnn(FeedForward):
                 )
         return self
 
+    def unpadded(self) -> object:
+        return super().unpadded() if self.tying else (bool(self.hidden), self.activation)
+
 
 class Recurrent(Layered):
     name: Literal["elman"]
-    hidden: Annotated[list[Count], Field(min_length=1)] = [64]  # the recurrent layer, then any dense ones
+    hidden: PerRun[Annotated[list[Count], Field(min_length=1)]] = [
+        64
+    ]  # the recurrent layer, then any dense ones
 
 
 class Custom(CommonModel):
@@ -81,4 +128,11 @@ class Custom(CommonModel):
     layers: list[dict[str, Any]]  # each has `_target_`, a Layer class, and that class's options
 
 
-ModelConfig = Annotated[Mlp | Cnn | Recurrent | SingleLayer | Threshold | Custom, Field(discriminator="name")]
+class OwnModule(CommonModel):
+    name: Literal["module"]
+    net: dict[str, Any]  # `_target_`, a torch.nn.Module, and its constructor's arguments
+
+
+ModelConfig = Annotated[
+    OwnModule | Mlp | Cnn | Recurrent | SingleLayer | Threshold | Custom, Field(discriminator="name")
+]

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from chainrule.config.cluster import ClusterConfig, SearchConfig
 from chainrule.config.data import DataConfig
@@ -26,6 +26,7 @@ from chainrule.config.keys import (
     keys_with,
 )
 from chainrule.config.model import ModelConfig
+from chainrule.errors import did_you_mean
 
 
 class CommonOptim(Section):
@@ -36,21 +37,24 @@ class CommonOptim(Section):
     weight_decay: PerRun[NonNegative] = 0.0
     max_norm: PerRun[NonNegative] = 0.0  # of each unit's incoming weights; 0 is no limit
     clip_norm: PerRun[NonNegative] = 0.0  # of a run's whole gradient; 0 is no limit
-    schedule: Literal["constant", "cosine", "step"] = "constant"
-    step_epochs: Count = 10  # schedule=step multiplies the rate by step_factor this often
-    step_factor: NonNegative = 0.1
+    schedule: PerRun[Literal["constant", "cosine", "linear", "step"]] = "constant"
+    interval: PerRun[Literal["epoch", "step"]] = "epoch"  # how often the schedule moves
+    warmup: PerRun[NonNegative] = 0.0  # epochs over which the rate rises, step by step
+    ema: PerRun[Fraction] = 0.0  # the decay of a weight average, which is then validated and kept
+    step_epochs: PerRun[Count] = 10  # schedule=step multiplies the rate by step_factor this often
+    step_factor: PerRun[NonNegative] = 0.1
 
 
 class Sgd(CommonOptim):
     name: Literal["sgd"]
-    momentum_kind: Literal["heavy_ball", "nesterov", "one_step"] = "heavy_ball"
+    momentum_kind: PerRun[Literal["heavy_ball", "nesterov", "one_step"]] = "heavy_ball"
 
 
 class AdamW(CommonOptim):
     name: Literal["adamw"]
     momentum: PerRun[Fraction] = 0.9  # β₁
-    beta2: Fraction = 0.999
-    eps: Positive = 1e-8
+    beta2: PerRun[Fraction] = 0.999
+    eps: PerRun[Positive] = 1e-8
 
 
 class Augment(Section):
@@ -64,7 +68,7 @@ def _precision(value: object) -> object:
 
 
 class Trainer(Section):
-    max_epochs: Count = 30
+    max_epochs: PerRun[Count] = 30
     patience: PerRun[Count | None] = None  # epochs without improvement before a run stops
     monitor: str = "val/loss"
     accelerator: Incidental[Literal["auto", "cpu", "gpu", "cuda"]] = "auto"
@@ -101,6 +105,15 @@ class Logging(Section):
     lesson: LessonName | None = None  # the table and figure that a preset ends in
 
 
+def _loss(name: str) -> str:
+    known = ("auto", "cross_entropy", "binary_cross_entropy", "quadratic", "huber", "hinge")
+    if name not in known and "." not in name:
+        raise ValueError(
+            f"loss={name} is refused. {did_you_mean(name, known)} A function of your own is loss=MODULE.NAME"
+        )
+    return name
+
+
 class Config(Section):
     # Runs go to <output_dir>/<name>. null is the experiment's name, else <data>-<model>.
     name: Location = None
@@ -109,7 +122,9 @@ class Config(Section):
     data: DataConfig
     augment: Augment = Field(default_factory=Augment)
     model: ModelConfig
-    loss: Literal["auto", "cross_entropy", "binary_cross_entropy", "quadratic", "hinge"] = "auto"
+    loss: Annotated[str, AfterValidator(_loss)] = "auto"
+    huber_delta: PerRun[Positive] = 1.0  # in standard deviations of the target
+    label_smoothing: PerRun[Fraction] = 0.0  # the share of a label that is spread over all classes
     class_weights: Literal["balanced"] | None = None
     optim: Annotated[Sgd | AdamW, Field(discriminator="name")]
     # The validation metric that ranks, searches, prunes and picks what is served. auto goes by the task.
@@ -118,6 +133,7 @@ class Config(Section):
     backprop: Literal["manual", "autograd"] = "manual"
     trainer: Trainer = Field(default_factory=Trainer)
     callbacks: dict[str, dict[str, Any]] = {}  # each has `_target_`, a Lightning callback, and its options
+    metrics: dict[str, dict[str, Any]] = {}  # each has `_target_`, a torchmetrics metric, and its options
     logging: Incidental[Logging] = Field(default_factory=Logging)
     cluster: Incidental[ClusterConfig]
     search: Incidental[SearchConfig]
@@ -127,11 +143,12 @@ class Config(Section):
 
     def stack_key(self) -> str:
         """Equal for runs that can share a stack."""
-        return json.dumps(flatten(self.model_dump(), without=PER_RUN), default=str)
+        return json.dumps([flatten(self.model_dump(), without=PER_RUN), self.model.unpadded()], default=str)
 
 
 PER_RUN = keys_with(Role.PER_RUN, Config)
 INCIDENTAL = keys_with(Role.INCIDENTAL, Config)
 REPEATS = keys_with(Role.REPEAT, Config)
 SAME_DATA = keys_with(Role.SAME_DATA, Config)
+SHORTHANDS = keys_with(Role.SHORTHAND, Config)
 VERBATIM = keys_with(Role.VERBATIM, Config)

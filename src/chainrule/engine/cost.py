@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from chainrule.engine.stack import Stack
 from chainrule.nn import Conv2d, HashedLinear
-from chainrule.nn.optimizers import AdamW
 
 
 @dataclass(frozen=True)
 class Cost:
     parameters: int
     state: int  # values that a step reads and writes: weights, their gradients and the optimizer's slots
+    slots: int  # of those, for each weight
     inputs: int  # values in a batch
     activations: int  # values that a step's layers put out or hold
     products: int  # multiply-adds of a step, forward and backward
@@ -32,17 +32,19 @@ class Cost:
 
 
 def cost_of(stack: Stack, batch_size: int) -> Cost:
-    """For a stack of one run, which may be on the meta device."""
+    """Of the stack's widest and deepest run. It may be on the meta device."""
     network = stack.network
     layers, learning = list(network.walk().values()), network.learning
-    parameters = sum(parameter.numel() for parameter in network.parameters())
+    parameters = sum(parameter[0].numel() for parameter in network.parameters())
     # A hashed layer spells out its whole matrix, the matrix's gradient and its tables.
     spelled_out = 6 * sum(layer.products for layer in layers if isinstance(layer, HashedLinear))
     first = next((layer.products for layer in layers if layer.products), 0)  # needs no input gradient
     values = sum(math.prod(layer.shape) + layer.workspace for layer in learning)
+    slots = 2 + len(stack.optimizer.slot_names) + bool(stack.average)
     return Cost(
         parameters=parameters,
-        state=parameters * (4 if isinstance(stack.optimizer, AdamW) else 3) + spelled_out,
+        state=parameters * slots + spelled_out,
+        slots=slots,
         inputs=batch_size * math.prod(stack.problem.input_shape),
         activations=batch_size * values,
         products=batch_size * (3 * sum(layer.products for layer in layers) - first),

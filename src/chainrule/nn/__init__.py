@@ -6,9 +6,9 @@ from chainrule.nn.dropout import Augment, Dropout
 from chainrule.nn.elman import Elman
 from chainrule.nn.layer import Flatten, Grads, Layer, Mode, Saved
 from chainrule.nn.linear import HashedLinear, Linear, ThresholdUnits
-from chainrule.nn.network import Network, chain
-from chainrule.nn.normalization import BatchNorm
-from chainrule.nn.pooling import AvgPool2d, MaxPool2d
+from chainrule.nn.network import Network, Residual, chain
+from chainrule.nn.normalization import BatchNorm, LayerNorm
+from chainrule.nn.pooling import AvgPool2d, GlobalAvgPool2d, MaxPool2d
 from chainrule.nn.site import Site
 
 __all__ = [
@@ -20,14 +20,17 @@ __all__ = [
     "Dropout",
     "Elman",
     "Flatten",
+    "GlobalAvgPool2d",
     "Grads",
     "HashedLinear",
     "Layer",
+    "LayerNorm",
     "Linear",
     "MaxPool2d",
     "Mode",
     "Network",
     "PooledConv2d",
+    "Residual",
     "Saved",
     "Site",
     "ThresholdUnits",

@@ -1,5 +1,6 @@
-"""The eight units, each with its derivative."""
+"""The units, each with its derivative."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,17 +16,40 @@ from chainrule.nn.site import Site
 @dataclass(frozen=True)
 class Unit:
     forward: Callable[[Tensor], Tensor]  # a = g(z)
-    # (∂C/∂a, a) → ∂C/∂z. Every g′ follows from the output, so z need not be kept. None: no useful g′.
+    # (∂C/∂a, a) → ∂C/∂z. Most g′ follow from the output, so z need not be kept. None: no useful g′.
     backward: Callable[[Tensor, Tensor], Tensor] | None
     stock: Callable[[], nn.Module] | None = None
     midpoint: float = 0.0  # as an output, values above this mean "yes"
+    needs_input: bool = False  # whether `backward` takes z in place of a
+
+    def slope(self, da: Tensor, kept: Tensor) -> Tensor:
+        assert self.backward, "this unit has no gradient"
+        return self.backward(da, kept)
+
+
+def _sigmoid_backward(da: Tensor, a: Tensor) -> Tensor:
+    """g′ = a − a²"""
+    dz = da * a
+    return dz.addcmul_(dz, a, value=-1)
+
+
+def _gelu_backward(da: Tensor, z: Tensor) -> Tensor:
+    """g = z Φ(z), so g′ = Φ(z) + z φ(z), with the normal distribution Φ and its density φ."""
+    distribution = (z * 0.5**0.5).erf_().add_(1).mul_(0.5)
+    return distribution.addcmul_(z, (z * z).mul_(-0.5).exp_(), value=(2 * math.pi) ** -0.5).mul_(da)
+
+
+def _silu_backward(da: Tensor, z: Tensor) -> Tensor:
+    """g = z σ(z), so g′ = σ + z σ (1 − σ)."""
+    gate = z.sigmoid()
+    return torch.addcmul(gate, z, torch.addcmul(gate, gate, gate, value=-1)).mul_(da)
 
 
 UNITS = {
     "linear": Unit(lambda z: z, lambda da, a: da, nn.Identity),
     "relu": Unit(torch.relu, lambda da, a: a.sign().mul_(da), nn.ReLU, 0.5),
-    "sigmoid": Unit(torch.sigmoid, lambda da, a: da * a * (1 - a), nn.Sigmoid, 0.5),
-    "tanh": Unit(torch.tanh, lambda da, a: da * (1 - a * a), nn.Tanh),
+    "sigmoid": Unit(torch.sigmoid, _sigmoid_backward, nn.Sigmoid, 0.5),
+    "tanh": Unit(torch.tanh, lambda da, a: torch.addcmul(da, da * a, a, value=-1), nn.Tanh),
     # sigmoid(z) = 1 − e^−a. Past z = 40, ln(1 + e^z) is z to the last bit of a float64.
     "softplus": Unit(
         lambda z: F.softplus(z, threshold=40),
@@ -33,6 +57,8 @@ UNITS = {
         lambda: nn.Softplus(threshold=40),
         0.5,
     ),
+    "gelu": Unit(F.gelu, _gelu_backward, nn.GELU, 0.5, needs_input=True),
+    "silu": Unit(F.silu, _silu_backward, nn.SiLU, 0.5, needs_input=True),
     "piecewise_linear": Unit(
         lambda z: F.hardtanh(z + 0.5, 0, 1), lambda da, a: torch.where((a > 0) & (a < 1), da, 0), None, 0.5
     ),
@@ -77,11 +103,10 @@ class Activation(Layer):
     def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
         a = self.unit.forward(x)
         mode.observe(self, a)
-        return a, a
+        return a, x if self.unit.needs_input else a
 
     def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
-        assert self.unit.backward, f"{self.function} has no gradient"
-        return self.unit.backward(dy, saved), {}
+        return self.unit.slope(dy, saved), {}
 
     def to_torch(self, run: int) -> nn.Module:
         return stock_unit(self.function)

@@ -42,13 +42,13 @@ class Dropout(Layer):
         mode.observe(self, x)
         if mode.keys is None or not self.active:
             return x, None
-        mask = self._kept(mode.keys).to(x.dtype).mul_(self.gain).unflatten(1, self.shape)
+        mask = self.kept(mode.keys).to(x.dtype).mul_(self.gain).unflatten(1, self.shape)
         return widen(x, self.runs) * mask, mask
 
     def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
         return (dy if saved is None else dy * saved), {}
 
-    def _kept(self, keys: Tensor) -> Tensor:
+    def kept(self, keys: Tensor) -> Tensor:
         """(R, units, B) ones and zeros. Runs with one seed share their draws, and cut them elsewhere."""
         draws = noise.draw(keys, self.units).float().unsqueeze(1)  # (S, 1, units, B)
         cut = self.cut.unflatten(0, (len(draws), -1))  # (S, R/S, 1, 1)

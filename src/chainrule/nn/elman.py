@@ -41,18 +41,19 @@ class Elman(Layer):
         x = x.reshape(len(x), *self.layout, rows).transpose(2, 3).flatten(1, 2).flatten(2)  # (S, inputs, T·B)
         drive = regroup(torch.bmm(regroup(w, len(x)), x), self.runs) + self.bias.unsqueeze(-1).to(x.dtype)
         states: list[Tensor] = []
-        for z in drive.unflatten(2, (steps, rows)).unbind(2):
-            states.append(self.unit.forward(z + torch.bmm(u, states[-1]) if states else z))
+        kept = []
+        for driven in drive.unflatten(2, (steps, rows)).unbind(2):
+            z = driven + torch.bmm(u, states[-1]) if states else driven
+            states.append(self.unit.forward(z))
+            kept.append(z if self.unit.needs_input else states[-1])
         mode.observe(self, states[-1])
-        return states[-1], (x, w, u, states)
+        return states[-1], (x, w, u, states, kept)
 
     def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
-        x, w, u, states = saved
-        slope = self.unit.backward
-        assert slope
-        deltas = [slope(dy, states[-1])]
-        for state in reversed(states[:-1]):
-            deltas.append(slope(torch.bmm(u.mT, deltas[-1]), state))
+        x, w, u, states, kept = saved
+        deltas = [self.unit.slope(dy, kept[-1])]
+        for each in reversed(kept[:-1]):
+            deltas.append(self.unit.slope(torch.bmm(u.mT, deltas[-1]), each))
         delta = torch.cat(deltas[::-1], dim=2)  # (R, units, T·B)
         earlier = torch.cat([torch.zeros_like(dy), *states[:-1]], dim=2)
         grads = {

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from chainrule.errors import UserError
 from chainrule.nn.site import Site
 
 Saved = Any  # whatever a forward keeps for its backward
@@ -54,6 +55,15 @@ class Layer(nn.Module):
         """The layers inside this one, at any depth, by their dotted names."""
         return {name: layer for name, layer in self.named_modules() if name and isinstance(layer, Layer)}
 
+    def penalized(self) -> set[str]:
+        """The parameters that penalties, decay and max-norm apply to."""
+        names = {name for name, _ in self.named_parameters() if name.endswith("weight")}
+        for child, layer in self.named_children():
+            if isinstance(layer, Layer):
+                names = {name for name in names if not name.startswith(f"{child}.")}
+                names |= {f"{child}.{name}" for name in layer.penalized()}
+        return names
+
     @property
     def is_foreign(self) -> bool:
         """Whether it runs a user's code, of which nothing can be assumed."""
@@ -74,7 +84,22 @@ class Layer(nn.Module):
 
     def to_torch(self, run: int) -> nn.Module:
         """One run of this layer in stock torch, for inputs of shape (B, *shape)."""
-        raise NotImplementedError(f"{type(self).__name__} has no to_torch method")
+        raise UserError(
+            f"{type(self).__name__} has no to_torch method. Give it one that returns a stock module."
+        )
+
+
+class Shadow(nn.Module):
+    """A copy of a network's tensors."""
+
+    def __init__(self, state: dict[str, Tensor]) -> None:
+        super().__init__()
+        self.names = list(state)
+        for place, tensor in enumerate(state.values()):  # a buffer's name cannot hold a dot
+            self.register_buffer(str(place), tensor.clone())
+
+    def tensors(self) -> dict[str, Tensor]:
+        return dict(zip(self.names, self.buffers(), strict=True))
 
 
 def twin(kind: Callable[..., nn.Module], *args: Any, **tensors: Tensor) -> nn.Module:
@@ -86,7 +111,8 @@ def twin(kind: Callable[..., nn.Module], *args: Any, **tensors: Tensor) -> nn.Mo
 
 
 def per_run(values: Tensor, like: Tensor) -> Tensor:
-    """View (R,) or (R, C) values so that they broadcast against the leading axes of `like`."""
+    """View (R,) or (R, C) values to broadcast against `like`, which may have only the first runs."""
+    values = values[: len(like)] if len(values) > len(like) else values
     return values.view(*values.shape, *[1] * (like.ndim - values.ndim))
 
 

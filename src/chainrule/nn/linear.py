@@ -21,6 +21,8 @@ class Linear(Layer):
     def __init__(self, site: Site, units: int) -> None:
         super().__init__(site)
         inputs = site.features("A dense layer")
+        if units < 1:
+            raise ValueError("a dense layer needs at least one unit")
         self.shape = (units,)
         self.products = units * inputs
         self.weight = site.weights(*self.stored_shape(units, inputs), fan_in=inputs, fan_out=units)

@@ -1,11 +1,18 @@
 """Losses, each with its gradient, and what a network's scores mean under each."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from chainrule.nn.layer import Saved, widen
-from chainrule.problem import Problem
+from chainrule.problem import Task
+
+
+def _each_run(values: Sequence[float]) -> Tensor:
+    return torch.tensor(values, dtype=torch.float64).view(-1, 1, 1)
 
 
 class Loss(nn.Module):
@@ -15,16 +22,26 @@ class Loss(nn.Module):
     """
 
     class_weights: Tensor | None
+    smoothing: Tensor | None
 
-    def __init__(self, problem: Problem, *, balanced: bool = False, midpoint: float = 0.0) -> None:
+    def __init__(
+        self,
+        task: Task,
+        *,
+        balance: Sequence[Sequence[int]] = (),
+        smoothing: Sequence[float] = (),
+        midpoint: float = 0.0,
+    ) -> None:
+        """For each run: the rows of each class, to `balance` them, and the share of a label to spread."""
         super().__init__()
-        self.task = problem.task
+        self.task = task
         self.midpoint = midpoint  # a yes-or-no output above this means yes
         weights = None
-        if balanced:  # every class weighs the same in all, and the mean row weighs 1
-            counts = torch.tensor(problem.class_counts, dtype=torch.float64)
-            weights = counts.sum() / (counts.count_nonzero() * counts.clamp(min=1))
+        if balance:  # every class weighs the same in all, and the mean row weighs 1
+            counts = torch.tensor(balance, dtype=torch.float64)
+            weights = counts.sum(1, keepdim=True) / ((counts > 0).sum(1, keepdim=True) * counts.clamp(min=1))
         self.register_buffer("class_weights", weights, persistent=False)
+        self.register_buffer("smoothing", _each_run(smoothing) if any(smoothing) else None, persistent=False)
 
     def forward(self, f: Tensor, y: Tensor) -> tuple[Tensor, Saved]:
         """Each row's loss C, (R, B), for targets y of the same shape as the scores f."""
@@ -38,26 +55,41 @@ class Loss(nn.Module):
         """(R, classes or labels, B), or None where the scores are no probabilities."""
         return None
 
-    def _dense(self, scores: Tensor, target: Tensor) -> Tensor:
+    def _dense(self, scores: Tensor, target: Tensor, smooth: bool) -> Tensor:
+        outputs = scores.shape[1]
+        one_hot = self.task == "classification" and outputs > 1
         if self.task == "classification":
             target = target.unsqueeze(1)
-            if scores.shape[1] > 1:
-                target = target == torch.arange(scores.shape[1], device=target.device).unsqueeze(1)
-        return widen(target.to(scores.dtype), len(scores))
+        if one_hot:
+            target = target == torch.arange(outputs, device=target.device).unsqueeze(1)
+        y = widen(target.to(scores.dtype), len(scores))
+        if smooth and self.smoothing is not None:
+            return y + self.smoothing.to(y.dtype) * (1 / (outputs if one_hot else 2) - y)
+        return y
 
-    def _weighted(self, rows: Tensor, target: Tensor) -> Tensor:
-        """`rows` is (R, ..., B)."""
+    def _weights(self, scores: Tensor, target: Tensor, weights: Tensor | None) -> Tensor | None:
+        """(R, B), or None where every row weighs 1."""
+        weights = None if weights is None else widen(weights.to(scores.dtype), len(scores))
         if self.class_weights is None:
-            return rows
-        weights = widen(self.class_weights[target].to(rows.dtype), len(rows))
-        return rows * (weights if rows.ndim == 2 else weights.unsqueeze(1))
+            return weights
+        of_class = self.class_weights.to(scores.dtype).gather(1, widen(target, len(scores)))
+        return of_class if weights is None else of_class * weights
 
-    def values(self, scores: Tensor, target: Tensor) -> Tensor:
-        return self._weighted(self.forward(scores, self._dense(scores, target))[0], target)
+    def values(
+        self, scores: Tensor, target: Tensor, weights: Tensor | None = None, smooth: bool = False
+    ) -> Tensor:
+        """Each row's loss, times its (S, B) weight. Only training smooths, so validation losses compare."""
+        values, _ = self.forward(scores, self._dense(scores, target, smooth))
+        weights = self._weights(scores, target, weights)
+        return values if weights is None else values * weights
 
-    def values_and_gradient(self, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        values, saved = self.forward(scores, self._dense(scores, target))
-        return self._weighted(values, target), self._weighted(self.backward(saved), target)
+    def values_and_gradient(
+        self, scores: Tensor, target: Tensor, weights: Tensor | None = None, smooth: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        values, saved = self.forward(scores, self._dense(scores, target, smooth))
+        if (weights := self._weights(scores, target, weights)) is None:
+            return values, self.backward(saved)
+        return values * weights, self.backward(saved) * weights.unsqueeze(1)
 
     def decide(self, scores: Tensor) -> Tensor:
         """Classes (R, B), labels (R, labels, B), or for regression the scores."""
@@ -74,6 +106,25 @@ class Quadratic(Loss):
     def forward(self, f: Tensor, y: Tensor) -> tuple[Tensor, Saved]:
         error = f - y
         return (error * error).sum(1) / 2, error
+
+    def backward(self, saved: Saved) -> Tensor:
+        return saved
+
+
+class Huber(Loss):
+    """Quadratic up to an error e = f − y of δ and linear beyond: ∂C/∂f is e held to ±δ, and C = s (e − s / 2)
+    for that slope s."""
+
+    delta: Tensor
+
+    def __init__(self, task: Task, deltas: Sequence[float] = (1.0,), **options: Any) -> None:
+        super().__init__(task, **options)
+        self.register_buffer("delta", _each_run(deltas), persistent=False)
+
+    def forward(self, f: Tensor, y: Tensor) -> tuple[Tensor, Saved]:
+        error, delta = f - y, self.delta.to(f.dtype)
+        slope = error.clamp(-delta, delta)
+        return (slope * (error - slope / 2)).sum(1), slope
 
     def backward(self, saved: Saved) -> Tensor:
         return saved
@@ -98,7 +149,7 @@ class BinaryCrossEntropy(Loss):
     """C = −Σ y ln σ(f) + (1 − y) ln σ(−f), so ∂C/∂f = σ(f) − y. ln σ is taken whole, and cannot overflow."""
 
     def forward(self, f: Tensor, y: Tensor) -> tuple[Tensor, Saved]:
-        return -F.logsigmoid((2 * y - 1) * f).sum(1), (f, y)
+        return -(y * F.logsigmoid(f) + (1 - y) * F.logsigmoid(-f)).sum(1), (f, y)
 
     def backward(self, saved: Saved) -> Tensor:
         f, y = saved
@@ -145,8 +196,39 @@ class Perceptron(Loss):
         return saved
 
 
+class OwnLoss(Loss):
+    """A user's function from (B, outputs) scores and (B,) classes or (B, outputs) targets to (B,) losses.
+
+    vmap calls it for each run apart, and autograd gives its gradient. Its scores are taken to be logits.
+    """
+
+    def __init__(self, task: Task, function: Callable[[Tensor, Tensor], Tensor], **options: Any) -> None:
+        super().__init__(task, **options)
+        self.function = function
+
+    def _dense(self, scores: Tensor, target: Tensor, smooth: bool) -> Tensor:
+        target = widen(target, len(scores))
+        return target if self.task == "classification" else target.to(scores.dtype).mT
+
+    def forward(self, f: Tensor, y: Tensor) -> tuple[Tensor, Saved]:
+        with torch.enable_grad():
+            scores = f if f.requires_grad else f.detach().requires_grad_()
+            values = torch.vmap(self.function)(scores.mT, y)
+        return (values if f.requires_grad else values.detach()), (values, scores)
+
+    def backward(self, saved: Saved) -> Tensor:
+        values, scores = saved
+        return torch.autograd.grad(values, scores, torch.ones_like(values))[0]
+
+    def probabilities(self, scores: Tensor) -> Tensor | None:
+        if self.task == "regression":
+            return None
+        return scores.sigmoid() if self.task == "multilabel" else scores.softmax(1)
+
+
 LOSSES: dict[str, type[Loss]] = {
     "quadratic": Quadratic,
+    "huber": Huber,
     "cross_entropy": CrossEntropy,
     "binary_cross_entropy": BinaryCrossEntropy,
     "hinge": Hinge,

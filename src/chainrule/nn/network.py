@@ -1,14 +1,14 @@
 """A chain of layers, and the chain rule over it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, nn
 
 from chainrule.nn.layer import Grads, Layer, Mode, Saved, widen
-from chainrule.nn.site import Site
+from chainrule.nn.site import ShapeError, Site
 
 Spec = tuple[type[Layer], dict[str, Any]]  # a layer's class and its options
 
@@ -57,9 +57,42 @@ class Network(Layer):
         twins = nn.Sequential()
         for name, layer in self.layers:
             twin = layer.to_torch(run)
-            for place, part in enumerate(twin if isinstance(twin, nn.Sequential) else [twin]):
+            for place, part in enumerate(twin if type(twin) is nn.Sequential else [twin]):
                 twins.add_module(f"{name}_{place}" if place else name, part)
         return twins.eval()
+
+
+class Residual(Network):
+    """y = x + F(x), so ∂C/∂x is ∂C/∂y and what comes back through F."""
+
+    shares_input = False
+
+    def __init__(self, site: Site, layers: Sequence[Spec]) -> None:
+        super().__init__(site, chain(site, layers))
+        if self.shape != site.shape:
+            raise ShapeError(
+                f"A residual block must keep its shape, and turns {site.shape} into {self.shape}."
+            )
+
+    def forward(self, x: Tensor, mode: Mode, span: slice = slice(None)) -> tuple[Tensor, Saved]:
+        y, tape = super().forward(x, mode, span)
+        return x + y, tape
+
+    def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
+        dx, grads = super().backward(dy, saved, need_dx)
+        return (None if dx is None else dx + dy), grads
+
+    def to_torch(self, run: int) -> nn.Sequential:
+        return nn.Sequential(Skip(super().to_torch(run)))
+
+
+class Skip(nn.Module):
+    def __init__(self, block: nn.Module) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.block(x)
 
 
 class LayerError(Exception):
@@ -90,5 +123,12 @@ def chain(site: Site, specs: Sequence[Spec], first_place: int | None = None) -> 
 
 def _suitable_init(specs: Sequence[Spec]) -> str:
     """He for the first layer if the next unit on is a rectifier, which halves the variance; else Xavier."""
-    units = (options.get("function") or options.get("activation") for _, options in specs)
-    return "he" if next(filter(None, units), None) in ("relu", "softplus") else "xavier"
+    return "he" if next(_units(specs), None) in ("relu", "softplus", "gelu", "silu") else "xavier"
+
+
+def _units(specs: Sequence[Spec]) -> Iterator[str]:
+    for kind, options in specs:
+        if issubclass(kind, Residual):
+            yield from _units(options.get("layers", ()))
+        elif unit := options.get("function") or options.get("activation"):
+            yield unit

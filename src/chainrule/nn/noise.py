@@ -14,14 +14,16 @@ LOWEST = -(2**31)  # hashes are uniform over the int32 range
 
 def _xorshift(x: Tensor, bits: int) -> Tensor:
     """x ^ (x >> bits), as for unsigned numbers, through one new tensor."""
-    return (x >> bits).bitwise_and_(2 ** (32 - bits) - 1).bitwise_xor_(x)
+    return x.bitwise_right_shift(bits).bitwise_and_(2 ** (32 - bits) - 1).bitwise_xor_(x)
 
 
 def mix(x: Tensor) -> Tensor:
     """Scramble int32 values one to one. The constants are those of MurmurHash3's finalizer."""
-    x = _xorshift(x, 16).mul_(-0x7A143595)
-    x = _xorshift(x, 13).mul_(-0x3D4D51CB)
-    return _xorshift(x, 16)
+    return _finish(_xorshift(x, 16))
+
+
+def _finish(x: Tensor) -> Tensor:
+    return _xorshift(_xorshift(x.mul_(-0x7A143595), 13).mul_(-0x3D4D51CB), 16)
 
 
 def hashes(keys: Tensor, count: int, first: int = 0) -> Tensor:
@@ -45,5 +47,10 @@ def unit_keys(layer: int, units: int) -> Tensor:
 
 
 def draw(row_keys: Tensor, units: Tensor) -> Tensor:
-    """(S, B) keys of a batch's rows and (U,) keys of units → (S, U, B) hashes."""
-    return mix(row_keys.unsqueeze(1) ^ units.unsqueeze(1))
+    """(S, B) keys of a batch's rows and (U,) keys of units → (S, U, B) hashes: mix(row ^ unit).
+
+    A shift passes through ^, so where the result is large, its first is done on the keys.
+    """
+    if row_keys.numel() * len(units) < 2**14:
+        return mix(row_keys.unsqueeze(1) ^ units.unsqueeze(1))
+    return _finish(_xorshift(row_keys, 16).unsqueeze(1) ^ _xorshift(units, 16).unsqueeze(1))

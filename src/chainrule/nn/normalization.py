@@ -1,6 +1,7 @@
-"""Normalisation, of each feature of a row or each channel of an image."""
+"""Normalisation: of each feature or channel over the batch, and of each example over its features."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -71,3 +72,49 @@ class BatchNorm(Layer):
 def _sum(x: Tensor) -> Tensor:
     """(R, C, ..., B) → (R, C)"""
     return x.sum(list(range(2, x.ndim)))
+
+
+class LayerNorm(Layer):
+    """y = γ x̂ + β with x̂ = (x − μ) / σ, over the n values of one example. With g = γ ∂C/∂y:
+
+    ∂C/∂β = Σ ∂C/∂y      ∂C/∂γ = Σ x̂ ∂C/∂y      ∂C/∂x = (g − Σ g / n − x̂ Σ g x̂ / n) / σ
+    """
+
+    label = "layer_norm"
+    n: Tensor
+    own: Tensor | None
+
+    def __init__(self, site: Site, widths: Sequence[int] = ()) -> None:
+        """`widths` are the runs' own numbers of units, where some are padded."""
+        super().__init__(site)
+        self.scale, self.shift = site.filled(1.0, *site.shape), site.filled(0.0, *site.shape)
+        n = torch.tensor(widths or [math.prod(site.shape)], dtype=site.dtype).view(-1, 1, 1)
+        self.register_buffer("n", n, persistent=False)
+        self.register_buffer(
+            "own", site.own_units(widths) if len(set(widths)) > 1 else None, persistent=False
+        )
+
+    def _mean(self, x: Tensor) -> Tensor:
+        return x.sum(1, keepdim=True) / self.n
+
+    def _centred(self, x: Tensor) -> Tensor:
+        return x - self._mean(x) if self.own is None else torch.addcmul(x, self.own, self._mean(x), value=-1)
+
+    def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
+        x = x.flatten(1, -2).to(self.scale.dtype)
+        centred = self._centred(x if self.own is None else x * self.own)  # so the padding gets no gradient
+        inverse_sigma = torch.rsqrt(self._mean(centred * centred) + EPS)
+        normed = centred * inverse_sigma
+        y = (normed * self.scale.view(self.runs, -1, 1)).add_(self.shift.view(self.runs, -1, 1))
+        return y.unflatten(1, self.shape), (normed, inverse_sigma)
+
+    def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
+        normed, inverse_sigma = saved
+        dy = dy.flatten(1, -2).to(normed.dtype)
+        g = dy * self.scale.view(self.runs, -1, 1)
+        dx = self._centred(g).addcmul_(normed, self._mean(g * normed), value=-1).mul_(inverse_sigma)
+        grads = {"scale": (dy * normed).sum(-1), "shift": dy.sum(-1)}
+        return dx.unflatten(1, self.shape), {name: grad.view_as(self.scale) for name, grad in grads.items()}
+
+    def to_torch(self, run: int) -> nn.Module:
+        return twin(nn.LayerNorm, self.shape, weight=self.scale[run], bias=self.shift[run])

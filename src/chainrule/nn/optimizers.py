@@ -1,20 +1,14 @@
 """Optimizers whose settings are (R,) tensors, so that one update serves every run."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from chainrule.nn.layer import Grads, per_run
+from chainrule.nn.layer import Grads, Shadow, per_run
 
 Settings = Mapping[str, Sequence[Any]]  # by name, a value for each run
-SETTINGS = ("lr", "momentum", "l1", "l2", "weight_decay", "max_norm", "clip_norm")
-
-
-def is_weight(name: str) -> bool:
-    return name.endswith("weight")
 
 
 class Slots(nn.Module):
@@ -27,12 +21,13 @@ class Slots(nn.Module):
 
 
 class Optimizer(nn.Module):
-    """Clip, add the penalties, decay, descend, then cap the norms.
+    """Clip, add the penalties, decay, descend, then cap the norms. Only the `penalized` get the extras.
 
     A term that is 0 for every run is skipped, and one that is 0 for some leaves those exactly as they were.
-    The state's layout never depends on the settings, so that any slice of it can be loaded.
+    The state's layout never depends on the settings, so that any run's part of it can be loaded.
     """
 
+    slot_names: tuple[str, ...]
     lr: Tensor
     rate: Tensor  # lr times the schedule. A tensor, since a compiled or captured step freezes Python numbers.
     momentum: Tensor
@@ -43,36 +38,55 @@ class Optimizer(nn.Module):
     clip_norm: Tensor
 
     def __init__(
-        self, parameters: dict[str, Tensor], settings: Settings, dtype: torch.dtype, slots: Sequence[str]
+        self,
+        parameters: dict[str, Tensor],
+        penalized: Collection[str],
+        settings: Settings,
+        dtype: torch.dtype,
     ) -> None:
         super().__init__()
-        for key in SETTINGS:
-            self.register_buffer(key, torch.tensor(settings[key], dtype=dtype), persistent=False)
-        self.register_buffer("rate", self.lr.clone(), persistent=False)
-        self.uses = {key: any(settings[key]) for key in SETTINGS}
-        self.slots = nn.ModuleList(Slots(parameter, *slots) for parameter in parameters.values())
+        keys = ("lr", "momentum", "l1", "l2", "weight_decay", "max_norm", "clip_norm")
+        self.names, self.penalized, self.dtype = list(parameters), penalized, dtype
+        self.uses = {key: any(settings[key]) for key in keys}
+        self.constants(rate=settings["lr"], **{key: settings[key] for key in keys})
+        self.slots = nn.ModuleList(Slots(parameter, *self.slot_names) for parameter in parameters.values())
+        self.prepare(settings)
+
+    def constants(self, **values: Sequence[float]) -> None:
+        for name, own in values.items():
+            self.register_buffer(name, torch.tensor(own, dtype=self.dtype), persistent=False)
+
+    def prepare(self, settings: Settings) -> None:
+        raise NotImplementedError
 
     def descend(self, w: Tensor, g: Tensor, slots: nn.Module) -> None:
         raise NotImplementedError
 
+    def state(self) -> dict[str, Tensor]:
+        pairs = zip(self.names, self.slots, strict=True)
+        return {f"{slot}/{name}": tensor for name, slots in pairs for slot, tensor in slots.named_buffers()}
+
     def step(self, parameters: dict[str, Tensor], grads: Grads) -> None:
         if self.uses["clip_norm"] and grads:
-            norm = torch.stack([g.flatten(1).square().sum(1) for g in grads.values()]).sum(0).sqrt()
-            shrink = _shrink_to(self.clip_norm, norm)
+            squares = torch.zeros_like(self.clip_norm)
+            for g in grads.values():
+                squares[: len(g)] += g.reshape(len(g), -1).square().sum(1)
+            shrink = _shrink_to(self.clip_norm, squares.sqrt())
             grads = {name: g * per_run(shrink, g) for name, g in grads.items()}
+        kept = 1 - self.rate * self.weight_decay if self.uses["weight_decay"] else None
         for (name, w), slots in zip(parameters.items(), self.slots, strict=True):
             g = grads[name]
-            if is_weight(name):
+            if name in self.penalized:
                 if self.uses["l2"]:  # λ/2 ‖w‖²
                     g = torch.addcmul(g, w, per_run(self.l2, w))
                 if self.uses["l1"]:  # λ ‖w‖₁
                     g = torch.addcmul(g, w.sign(), per_run(self.l1, w))
-                if self.uses["weight_decay"]:
-                    w.mul_(per_run(1 - self.rate * self.weight_decay, w))
+                if kept is not None:
+                    w.mul_(per_run(kept, w))
             self.descend(w, g, slots)
-            if is_weight(name) and self.uses["max_norm"]:
+            if name in self.penalized and self.uses["max_norm"]:
                 norms = torch.linalg.vector_norm(w.flatten(2), dim=2)  # of each unit's incoming weights
-                w.mul_(per_run(_shrink_to(self.max_norm.unsqueeze(1), norms), w))
+                w.mul_(per_run(_shrink_to(per_run(self.max_norm, norms), norms), w))
 
 
 def _shrink_to(limit: Tensor, norm: Tensor) -> Tensor:
@@ -80,67 +94,100 @@ def _shrink_to(limit: Tensor, norm: Tensor) -> Tensor:
 
 
 class Sgd(Optimizer):
-    """w ← w − γ d, with momentum α:
+    """w ← w − γ d, with momentum α. All three kinds are d = a g + b v, then v ← c v + g:
 
-    heavy ball   v ← α v + g,  d = v
-    Nesterov     v ← α v + g,  d = g + α v
-    one step     d = g + α g₋₁
+    heavy ball   d = g + α v            c = α, so d is the new v
+    Nesterov     d = (1 + α) g + α² v   c = α
+    one step     d = g + α v            c = 0, so v is the last gradient
     """
 
-    def __init__(self, parameters: dict[str, Tensor], settings: Settings, dtype: torch.dtype) -> None:
-        super().__init__(parameters, settings, dtype, ["velocity"])
-        self.kind = settings["momentum_kind"][0]
+    slot_names = ("velocity",)
+    a: Tensor
+    b: Tensor
+    c: Tensor
+
+    def prepare(self, settings: Settings) -> None:
+        self.heavy_ball = set(settings["momentum_kind"]) == {"heavy_ball"}
+        factors = [
+            {"heavy_ball": (1, m, m), "nesterov": (1 + m, m * m, m), "one_step": (1, m, 0)}[kind]
+            for kind, m in zip(settings["momentum_kind"], settings["momentum"], strict=True)
+        ]
+        self.constants(**dict(zip("abc", zip(*factors, strict=True), strict=True)))
 
     def descend(self, w: Tensor, g: Tensor, slots: nn.Module) -> None:
         direction = g
         if self.uses["momentum"]:
-            v, alpha = slots.get_buffer("velocity"), per_run(self.momentum, w)
-            if self.kind == "one_step":
-                direction = torch.addcmul(g, v, alpha)
-                v.copy_(g)
-            else:
-                torch.addcmul(g, v, alpha, out=v)
-                direction = torch.addcmul(g, v, alpha) if self.kind == "nesterov" else v
+            direction = v = slots.get_buffer("velocity")
+            if not self.heavy_ball:
+                direction = (g * per_run(self.a, w)).addcmul_(v, per_run(self.b, w))
+            torch.addcmul(g, v, per_run(self.c, w), out=v)
         w.addcmul_(direction, per_run(self.rate, w), value=-1)
 
 
 class AdamW(Optimizer):
     """w ← w − γ m̂ / (√v̂ + ε), where m and v are running averages of g and g².
 
-    Both start at 0, so each is divided by the same average of the constant 1, which is 1 − βᵗ.
+    Both start at 0, so each is divided by the same average of the constant 1, its mass 1 − βᵗ.
     """
 
+    slot_names = ("mean", "square")
+    mean_share: Tensor  # 1 − β₁
+    square_share: Tensor
+    eps: Tensor
     mean_mass: Tensor
     square_mass: Tensor
 
-    def __init__(self, parameters: dict[str, Tensor], settings: Settings, dtype: torch.dtype) -> None:
-        super().__init__(parameters, settings, dtype, ["mean", "square"])
-        self.beta2, self.eps = settings["beta2"][0], settings["eps"][0]
+    def prepare(self, settings: Settings) -> None:
+        mean_share, square_share = ([1 - beta for beta in settings[key]] for key in ("momentum", "beta2"))
+        self.constants(mean_share=mean_share, square_share=square_share, eps=settings["eps"])
         self.register_buffer("mean_mass", torch.zeros_like(self.lr))
         self.register_buffer("square_mass", torch.zeros_like(self.lr))
 
+    def state(self) -> dict[str, Tensor]:
+        return super().state() | {"mean_mass": self.mean_mass, "square_mass": self.square_mass}
+
     def step(self, parameters: dict[str, Tensor], grads: Grads) -> None:
-        self.mean_mass.add_((1 - self.momentum) * (1 - self.mean_mass))
-        self.square_mass.add_((1 - self.beta2) * (1 - self.square_mass))
+        self.mean_mass.addcmul_(self.mean_share, 1 - self.mean_mass)
+        self.square_mass.addcmul_(self.square_share, 1 - self.square_mass)
+        # Both corrections move out of the element-wise work: m̂ / (√v̂ + ε) = c · m / (√v + ε √mass).
+        root = self.square_mass.sqrt()
+        self._floor, self._size = self.eps * root, self.rate * root / self.mean_mass
         super().step(parameters, grads)
 
     def descend(self, w: Tensor, g: Tensor, slots: nn.Module) -> None:
         m, v = slots.get_buffer("mean"), slots.get_buffer("square")
-        m.lerp_(g, per_run(1 - self.momentum, w))
-        v.mul_(self.beta2).addcmul_(g, g, value=1 - self.beta2)
-        # Both corrections move out of the element-wise work: m̂ / (√v̂ + ε) = c · m / (√v + ε √mass).
-        root = self.square_mass.sqrt()
-        spread = v.sqrt().add_(per_run(self.eps * root, w))
-        w.addcmul_(m / spread, per_run(self.rate * root / self.mean_mass, w), value=-1)
+        m.lerp_(g, per_run(self.mean_share, w))
+        v.lerp_(g * g, per_run(self.square_share, w))
+        w.addcmul_(m / v.sqrt().add_(per_run(self._floor, w)), per_run(self._size, w), value=-1)
 
 
 OPTIMIZERS = {"sgd": Sgd, "adamw": AdamW}
 
 
-def schedule(kind: str, epoch: int, epochs: int, step_epochs: int, step_factor: float) -> float:
-    """The rate's factor in an epoch, counted from 0."""
-    if kind == "cosine":
-        return (1 + math.cos(math.pi * min(epoch / epochs, 1))) / 2
-    if kind == "step":
-        return step_factor ** (epoch // step_epochs)
-    return 1.0
+class Average(nn.Module):
+    """A running average of a network's weights and statistics, with no pull towards where they started.
+
+    Each step gets the share (1 − β) / (1 − βᵗ), so a decay β of 0 gives the weights themselves.
+    """
+
+    share: Tensor
+    mass: Tensor
+
+    def __init__(self, network: nn.Module, decays: Sequence[float], dtype: torch.dtype) -> None:
+        super().__init__()
+        self.register_buffer(
+            "share", torch.tensor([1 - beta for beta in decays], dtype=dtype), persistent=False
+        )
+        self.register_buffer("mass", torch.zeros_like(self.share))
+        self.weights = Shadow(network.state_dict())
+
+    def update(self, network: nn.Module) -> None:
+        self.mass.addcmul_(self.share, 1 - self.mass)
+        share = self.share / self.mass
+        for mean, now in zip(
+            self.weights.buffers(), network.state_dict(keep_vars=True).values(), strict=True
+        ):
+            if mean.is_floating_point():
+                mean.lerp_(now, per_run(share, mean))
+            else:
+                mean.copy_(now)

@@ -1,5 +1,6 @@
-"""Pooling over square windows that do not overlap. Rows and columns that fill no window are left out."""
+"""Pooling over a whole image, or over square windows that do not overlap and leave out what fills none."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -50,3 +51,23 @@ class AvgPool2d(_Pool):
 
     def to_torch(self, run: int) -> nn.Module:
         return nn.AvgPool2d(self.size)
+
+
+class GlobalAvgPool2d(Layer):
+    """Each channel's mean, whose gradient is shared equally among its pixels."""
+
+    label = "global_pool"
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        channels, self.height, self.width = site.image("Pooling")
+        self.shape = (channels,)
+
+    def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
+        return x.mean((2, 3)), x
+
+    def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
+        return torch.empty_like(saved).copy_(dy[:, :, None, None] / (self.height * self.width)), {}
+
+    def to_torch(self, run: int) -> nn.Module:
+        return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())

@@ -1,7 +1,7 @@
 """Where a layer is built: what reaches it, its initial weights and its noise."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -66,6 +66,10 @@ class Site:
         return nn.Parameter(
             torch.full((len(self.seeds), *shape), value, dtype=self.dtype), requires_grad=False
         )
+
+    def own_units(self, widths: Sequence[int]) -> Tensor:
+        """(R, units, 1): 1 for the units that a run of each width has, and 0 for its padding."""
+        return (torch.arange(self.shape[0]) < torch.tensor(widths)[:, None]).to(self.dtype).unsqueeze(-1)
 
     def features(self, layer: str) -> int:
         if len(self.shape) != 1:

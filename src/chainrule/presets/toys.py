@@ -9,7 +9,6 @@ from chainrule.errors import UserError
 from chainrule.model import Model
 from chainrule.nn import Mode
 from chainrule.nn.activations import UNITS
-from chainrule.nn.optimizers import is_weight
 from chainrule.presets import Lesson, Table, curve, decide, model_of, scores
 from chainrule.report import evenly_spaced
 from chainrule.report.order import Order
@@ -124,7 +123,7 @@ def _first_gradients(run: Run, dataset: Dataset) -> list[float]:
     stack, rows = build_stack([run.config], dataset.problem), evenly_spaced(len(dataset.train), 256)
     x, y = (torch.from_numpy(values[None, rows]) for values in (dataset.train.x, dataset.train.y))
     _, grads = stack.gradients(x, y, Mode())
-    return [float(grads[name].norm()) for name in stack.weights if is_weight(name)]
+    return [float(grads[name].norm()) for name in stack.weights if name in stack.network.penalized()]
 
 
 def restarts(lesson: Lesson) -> Table:

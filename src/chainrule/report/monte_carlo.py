@@ -41,6 +41,8 @@ def write_monte_carlo(run: Run, dataset: Dataset, probe_rows: int) -> None:
     # The averages stand where the runs of a stack would, so one pass scores them all.
     scores = torch.cat([predictor.scores(x), running_average(sampled, predictor.loss)])
     losses, decided = predictor.loss.values(scores, target), predictor.loss.decide(scores)
+    if predictor.problem.task == "regression":
+        decided, target = (scoring.in_own_units([predictor.problem], part) for part in (decided, target))
     sums = scoring.tally(predictor.problem, losses, decided, target)
     events = Events()
     for name, values in scoring.metrics(predictor.problem, sums).items():

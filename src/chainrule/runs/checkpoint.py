@@ -41,7 +41,7 @@ def is_intact(path: Path) -> bool:
         return False
 
 
-def load_tensors(path: Path) -> dict[str, Any]:
+def load_tensors(path: Path, supported: int = FORMAT) -> dict[str, Any]:
     import torch
 
     try:
@@ -51,7 +51,7 @@ def load_tensors(path: Path) -> dict[str, Any]:
         raise
     except Exception:  # a damaged pickle raises nearly anything
         content = {}
-    check_format(path, content.get("format"), FORMAT)
+    check_format(path, content.get("format"), supported)
     return content
 
 

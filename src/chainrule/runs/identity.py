@@ -13,7 +13,7 @@ from typing import Any
 
 from chainrule.config.classes import import_named, named_code
 from chainrule.config.keys import flatten
-from chainrule.config.schema import INCIDENTAL, REPEATS, SAME_DATA, Config
+from chainrule.config.schema import INCIDENTAL, REPEATS, SAME_DATA, SHORTHANDS, Config
 from chainrule.config.user_code import UserCode
 from chainrule.data import fingerprint, is_changed_by
 from chainrule.errors import UserError
@@ -55,7 +55,11 @@ def digest(content: Any) -> str:
 def decisive_keys(config: Config) -> dict[str, Any]:
     """The keys that decide a run's result, by their dotted names."""
     keys, changed = (flatten(config.model_dump(exclude_defaults=each), INCIDENTAL) for each in (False, True))
-    return {key: value for key, value in keys.items() if key in changed or key in _ALWAYS_HASHED}
+    return {
+        key: value
+        for key, value in keys.items()
+        if (key in changed or key in _ALWAYS_HASHED) and key not in SHORTHANDS
+    }
 
 
 def dataset_key(run: Run) -> tuple[str, str | None]:

@@ -5,10 +5,9 @@ import os
 import subprocess
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
@@ -17,10 +16,10 @@ from typing import TYPE_CHECKING, Literal
 
 from chainrule import interrupts
 from chainrule.data import dataset_for
-from chainrule.errors import UserError, disk_is_full, first_line
+from chainrule.errors import UserError, describe, disk_is_full, first_line
 from chainrule.memory import out_of_memory
-from chainrule.phrases import counted
 from chainrule.process import heavy_imports, tune_process, working_directory_on_path
+from chainrule.progress import Progress, progress
 from chainrule.runs.files import DamagedFile
 from chainrule.runs.identity import dataset_key, one_for_each_dataset, require_same_code, require_same_data
 from chainrule.runs.run import Run, read_record
@@ -32,12 +31,10 @@ if TYPE_CHECKING:
 
 # "busy": another process has it. "split": it did not fit in memory, and its halves are in the ledger.
 Outcome = Literal["ended", "busy", "split"]
-Report = Callable[[PendingStack, float], None]  # takes the share of a stack's training that is done
-
-LINE_SECONDS = 15
+Report = Callable[[PendingStack, Progress], None]
 
 
-def _fit(stack: PendingStack, hardware: "Hardware", report: Callable[[float], None]) -> None:
+def _fit(stack: PendingStack, hardware: "Hardware", report: Callable[[Progress], None]) -> None:
     from chainrule.training.fit import train_stack
 
     distinct = one_for_each_dataset(stack.runs)
@@ -83,41 +80,12 @@ def attempt(stack: PendingStack, train: Callable[[], None]) -> Outcome:
                 with Ledger(stack.path.parents[1]).locked():
                     stack.split([members[:half], members[half:]])
                 return "split"
-            kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+            reason = first_line(error) if isinstance(error, UserError) else describe(error)
             for run in _unfinished(stack):
-                run.fail(kind + first_line(error), traceback.format_exc())
+                run.fail(reason, traceback.format_exc())
         else:
             stack.complete()
     return "ended"
-
-
-@contextmanager
-def _progress(runs: int) -> Iterator[Report]:
-    """One display for a whole batch: a bar in a terminal, plain lines elsewhere."""
-    done: dict[Path, float] = {}  # a run that is half trained counts as a half
-    started = printed = time.monotonic()
-    bar = None
-    if sys.stdout.isatty():
-        from rich import progress
-        from rich.console import Console
-
-        console = Console(file=getattr(sys.stdout, "unfiltered", sys.stdout))
-        clocks = progress.TimeElapsedColumn(), "spent,", progress.TimeRemainingColumn(), "left"
-        columns = f"Training {counted(runs, 'run')}", progress.BarColumn(), "{task.percentage:3.0f}%", *clocks
-        bar = progress.Progress(*columns, console=console, transient=True, refresh_per_second=4)
-        task = bar.add_task("", total=runs)
-
-    def report(stack: PendingStack, share: float) -> None:
-        nonlocal printed
-        done[stack.path] = share * len(stack.runs)
-        if bar:
-            bar.update(task, completed=sum(done.values()))
-        elif (now := time.monotonic()) - printed >= LINE_SECONDS:
-            printed = now
-            print(f"{sum(done.values()) / runs:4.0%} after {now - started:.0f} s", flush=True)
-
-    with bar or nullcontext():
-        yield report
 
 
 class Pool:
@@ -133,7 +101,11 @@ class Pool:
         if not stacks:
             return []
         cluster = stacks[0].runs[0].config.cluster.name
-        with interrupts.deferred(), _progress(sum(len(stack.runs) for stack in stacks)) as report:
+        with interrupts.deferred(), progress(sum(len(stack.runs) for stack in stacks)) as show:
+
+            def report(stack: PendingStack, now: Progress) -> None:
+                show(stack.path, len(stack.runs), now)
+
             if cluster == "slurm":
                 from chainrule.sweep.slurm import Submission
 
@@ -217,7 +189,7 @@ class Worker:
             self.pipe.send(stack)
         return self
 
-    def receive(self) -> float | Outcome | Exception:
+    def receive(self) -> Progress | Outcome | Exception:
         try:
             return self.pipe.recv()
         except (EOFError, OSError):
@@ -242,7 +214,7 @@ def _answers(busy: list[Worker], report: Report) -> Iterator[tuple[Worker, Outco
                 worker.process.terminate()
         ready = wait([worker.pipe for worker in busy], timeout=0.2)
         for worker in [worker for worker in busy if worker.pipe in ready]:
-            if isinstance(answer := worker.receive(), float):
+            if isinstance(answer := worker.receive(), Progress):
                 report(worker.stack, answer)
             else:
                 busy.remove(worker)
@@ -256,7 +228,7 @@ def _exit_with_parent() -> None:
 
 
 def serve(descriptor: int) -> None:
-    """A worker's program: answer each stack with shares of progress, then with an outcome or an exception."""
+    """A worker's program: answer each stack with its progress, then with an outcome or an exception."""
     tune_process()
     interrupts.listen()
     threading.Thread(target=_exit_with_parent, daemon=True).start()

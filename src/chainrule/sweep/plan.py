@@ -171,6 +171,7 @@ class Plan:
         self.runs, self._commit = {run.identity: run for run in runs}, _git_commit()
         self.hardware = hardware.find_hardware(next(iter(runs)).config)
         self._planner = plan.Planner(list(runs), dataset_for, self.hardware)
+        self.notes = self._planner.notes
         given: dict[str, set[str]] = defaultdict(set)
         for run in runs:
             for key in run.overridden:

@@ -1,6 +1,7 @@
 """Training each stack as a task of a Slurm array. Command and tasks share nothing but the sweep's folder."""
 
 import io
+import json
 import math
 import os
 import re
@@ -24,6 +25,7 @@ from chainrule import interrupts
 from chainrule.config.cluster import Slurm
 from chainrule.errors import UserError
 from chainrule.process import tune_process
+from chainrule.progress import Progress
 from chainrule.sweep.execute import Outcome, Pool, Report, attempt
 from chainrule.sweep.plan import PendingStack
 from chainrule.training.hardware import Hardware
@@ -86,10 +88,10 @@ class StackTask(submitit.helpers.Checkpointable):
                 return error
         return interrupts.Interrupted()
 
-    def _report(self, stack: PendingStack, share: float) -> None:
+    def _report(self, stack: PendingStack, now: Progress) -> None:
         if time.time() - self._reported >= POLL_SECONDS:
             self._reported = time.time()
-            self.progress.write_text(f"{share:.4f}")
+            self.progress.write_text(json.dumps(now))
 
 
 class Submission:
@@ -185,13 +187,13 @@ class Submission:
                 share = task.progress.read_text() if task.progress in started else ""
                 if share and share != shares.get(job):
                     shares[job] = share
-                    self.report(task.stack, float(share))
+                    self.report(task.stack, Progress(*json.loads(share)))
                 if job in alive:
                     continue
                 gone_for = time.monotonic() - gone_since.setdefault(job, time.monotonic())
                 if job.paths.result_pickle.exists() or gone_for >= FILE_LAG_SECONDS:
                     answers.append(_answer(job))
-                    self.report(self._tasks.pop(job).stack, 1.0)
+                    self.report(self._tasks.pop(job).stack, Progress(1.0))
                     job.paths.submitted_pickle.unlink(missing_ok=True)
                     task.progress.unlink(missing_ok=True)
         return answers

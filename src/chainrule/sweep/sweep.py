@@ -142,6 +142,7 @@ class Sweep:
             for stack in stacks:
                 stack.outdated = {run: self._outdated[run] for run in stack.members if run in self._outdated}
             if stacks and announce:
+                self._say(*self._plan.notes)
                 self._say(_announcement(len(pending), stacks, self.pool.hardware.kind, self.path))
             outcomes = set(self.pool.train(stacks))
             if outcomes == {"ended"}:

@@ -3,38 +3,30 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import Callback, LightningModule
 from torch import Tensor
 
-from chainrule.build import build_stack
+from chainrule.build import Problems, build_stack, optim_settings, stack_order
 from chainrule.config.schema import PER_RUN, Config
-from chainrule.engine.backends.precision import ONEDNN_FROM_PRODUCTS, float32_precision, onednn_is_exact
-from chainrule.engine.cost import cost_of
+from chainrule.engine.backends.precision import float32_precision, suits_onednn
+from chainrule.engine.backends.replay import suits_replay
 from chainrule.engine.runner import Runner
 from chainrule.engine.stack import as_columns
 from chainrule.errors import UserError
 from chainrule.nn import Mode, noise
-from chainrule.nn.optimizers import schedule
-from chainrule.problem import Problem
+from chainrule.nn.schedules import Schedules
+from chainrule.problem import Problem, higher_is_better
 from chainrule.runs.checkpoint import read_checkpoint
-from chainrule.training.datamodule import Block
+from chainrule.training.callbacks import require_fitting
+from chainrule.training.datamodule import Block, Scored
 from chainrule.training.distributed import ranks_of
 from chainrule.training.early_stopping import EarlyStopping
-from chainrule.training.metrics import RunMetrics
-
-State = dict[str, Tensor]  # every tensor has a leading run axis
-
-
-class Observer(Protocol):
-    """Adds to an epoch's one read from the device, and is given the result."""
-
-    def measure(self, module: "StackModule") -> dict[str, Tensor]: ...
-
-    def record(self, module: "StackModule", runs: list[int], values: dict[str, np.ndarray]) -> None: ...
+from chainrule.training.metrics import Scorer
+from chainrule.training.state import Part, chosen, load_parts, parts_of
 
 
 class StepCounter(torch.optim.Optimizer):
@@ -50,185 +42,234 @@ class StepCounter(torch.optim.Optimizer):
 class StackModule(LightningModule):
     """Trains on StackData's blocks, or on the (x, y) batches of any DataLoader, which all runs then share.
 
-    After `fit`, every run holds its best weights. `latest` has the newest metrics, with one value
-    for each run that `seats` lists.
+    Runs are numbered as `configs` are. Those that have stopped leave the stack, and `seats` lists the rest.
+    After `fit` all are back, with their best weights.
     """
 
     def __init__(
         self,
         configs: Sequence[Config],
-        problem: Problem,
+        problem: Problems,
         *,
+        sources: Sequence[int] | None = None,
         compile: bool = False,
-        observer: Observer | None = None,
         log_means: bool = True,
     ) -> None:
+        """With several data sets each run has a `problem`, and `sources` has its data set's number."""
         super().__init__()
         if len({config.stack_key() for config in configs}) != 1:
             raise UserError(f"The runs of one stack may differ only in {', '.join(sorted(PER_RUN))}.")
         self.automatic_optimization = False
-        self.configs, self.problem = list(configs), problem
-        self.compiled, self.observer, self.log_means = compile, observer, log_means
+        self.configs, self.compiled, self.log_means = list(configs), compile, log_means
+        self.problems = [problem] * len(configs) if isinstance(problem, Problem) else list(problem)
+        self.sources = sources or [0] * len(configs)
+        self.epochs = [config.trainer.max_epochs for config in configs]  # the most that each run trains
         self.epoch = self.batch = 0  # epochs finished, and mini-batches finished in the next
-        self.latest: dict[str, Tensor] = {}
+        self.values: dict[str, Tensor] = {}  # the newest metrics, by row of the stack
         self.tested_split = "test"  # what `trainer.test` is given, for the metrics' tags
-        self._rows = 0
-        self._parked: State = {}
+        self._rows = 0  # of a DataLoader, in this epoch
+        self._left: list[Part] = []  # the state of the runs that have left
         self._seat(list(range(len(configs))))
         if start := configs[0].init_from:
             self.stack.load_runs([read_checkpoint(Path(start)).weights] * len(configs))
 
     def _seat(self, seats: list[int]) -> None:
         """Build the stack for these of the runs."""
-        configs = [self.configs[run] for run in seats]
-        self.seats, self.running = seats, seats
-        self.stack = build_stack(configs, self.problem).to(self.device)
-        self.keeper = EarlyStopping(
-            configs[0].trainer.monitor, [config.trainer.patience for config in configs], self.stack.network
-        ).to(self.device)
-        self.metrics = RunMetrics(self.problem, len(seats)).to(self.device)
+        places = stack_order([self.configs[run] for run in seats], [self.sources[run] for run in seats])
+        self.seats, self.order = seats, [seats[place] for place in places]  # `order` has each row's run
+        self._seat_rows = None if self.order == seats else torch.tensor(places).argsort()
+        configs, problems = (
+            [self.configs[run] for run in self.order],
+            [self.problems[run] for run in self.order],
+        )
+        self.stack = build_stack(configs, problems, [self.sources[run] for run in self.order]).to(self.device)
+        self.scorer = Scorer(problems, configs[0].metrics).to(self.device)
+        monitor, patience = configs[0].trainer.monitor, [config.trainer.patience for config in configs]
+        stopping = EarlyStopping(monitor, self.maximizes(monitor), patience, self.stack.scoring_weights)
+        self.early_stopping = stopping.to(self.device)
+        self.stopped = np.zeros(len(seats), bool)  # by row: whether it has run out of patience, or diverged
         self._runner: Runner | None = None
         self._onednn = False
 
-    def full_state(self) -> State:
-        """Of all runs, seated or not, on the CPU."""
-        state = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
-        if len(self.seats) == len(self.configs):
-            return state
-        return {
-            name: self._parked[name].index_copy(0, torch.tensor(self.seats), state[name]) for name in state
-        }
+    def maximizes(self, tag: str) -> bool:
+        return self.scorer.directions().get(tag.partition("/")[2], higher_is_better(tag))
 
-    def restore(self, state: State, seats: list[int]) -> None:
+    @property
+    def latest(self) -> dict[str, Tensor]:
+        """The newest metrics, with one value for each run that `seats` lists."""
+        return {tag: self._by_seat(values) for tag, values in self.values.items()}
+
+    def _by_seat(self, by_row: Tensor) -> Tensor:
+        return by_row if self._seat_rows is None else by_row[self._seat_rows]
+
+    @property
+    def _trains(self) -> np.ndarray:
+        return ~self.stopped & (self.epoch < np.array(self.epochs)[self.order])
+
+    @property
+    def running(self) -> list[int]:
+        """The rows of the stack whose runs have more epochs to train."""
+        return self._trains.nonzero()[0].tolist()
+
+    def _state(self) -> dict[str, Tensor]:
+        return self.stack.state() | self.early_stopping.state()
+
+    def full_state(self) -> list[Part]:
+        """Of all runs, seated or not."""
+        return [*parts_of(self._state(), self.stack.members, self.order), *self._left]
+
+    def restore(self, parts: list[Part], seats: list[int]) -> None:
         """Go on from a `full_state`, with these of the runs in the stack."""
-        self._parked = state if len(seats) < len(self.configs) else {}
+        self._left = chosen(parts, {run: run for run in set(range(len(self.configs))) - set(seats)})
         if seats != self.seats:
             self._seat(seats)
-        self.load_state_dict({name: tensor[seats] for name, tensor in state.items()})
-        self.running = [run for run in seats if state["keeper.running"][run]]
+        load_parts(self._state(), self.stack.members, self.order, parts)
+        self.stopped = ~self.early_stopping.running.cpu().numpy()
+
+    def parts_in(self, checkpoint: dict[str, Any]) -> list[Part]:
+        """Format 1 has the state_dict of runs of one architecture, whose early stopping is named `keeper`."""
+        if "parts" in checkpoint["stack"]:
+            return checkpoint["stack"]["parts"]
+        names, stored = {id(tensor): name for name, tensor in self._state().items()}, checkpoint["state_dict"]
+        keys = {names[id(tensor)]: key for key, tensor in self.state_dict(keep_vars=True).items()}
+        tensors = {name: stored[key.replace("early_stopping.", "keeper.")] for name, key in keys.items()}
+        return [Part(runs=list(range(len(tensors["running"]))), tensors=tensors)]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         progress = {"seats": self.seats, "epoch": self.epoch, "batch": self.batch, "rows": self._rows}
         # A checkpoint may fall between an epoch's validation and its end, which needs these metrics.
-        checkpoint.update(state_dict=self.full_state(), stack=progress | {"latest": self.latest})
+        checkpoint["stack"] = progress | {"latest": self.latest, "parts": self.full_state()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         progress = checkpoint["stack"]
-        self.restore(checkpoint["state_dict"], progress["seats"])
+        self.restore(self.parts_in(checkpoint), progress["seats"])
         self.epoch, self.batch, self._rows = progress["epoch"], progress["batch"], progress["rows"]
-        self.latest = progress["latest"]
-        checkpoint["state_dict"] = self.state_dict()  # Lightning loads this next, into the seated runs
+        rows = [self.seats.index(run) for run in self.order] if progress["latest"] else []
+        self.values = {tag: values[rows] for tag, values in progress["latest"].items()}
+        checkpoint["state_dict"] = self.state_dict()  # Lightning loads this next
 
     def forward(self, rows: Tensor) -> Tensor:
         """(B, *shape) → (R, B, outputs)"""
-        return self.stack.scores(rows).mT
+        with self.precision():
+            return self._by_seat(self.stack.scores(rows)).mT
+
+    def precision(self) -> AbstractContextManager[None]:
+        return float32_precision(self.configs[0].trainer.tf32, self._onednn)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return StepCounter()
 
+    def configure_callbacks(self) -> list[Callback]:
+        for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
+            require_fitting(type(callback), type(callback).__name__, own_trainer=True)
+        return []
+
     def on_train_start(self) -> None:
-        self.latest = {tag: value.to(self.device) for tag, value in self.latest.items()}
+        # The Trainer's number of epochs takes the place of the longest training's, and limits the others.
+        own, limit = [config.trainer.max_epochs for config in self.configs], self.trainer.max_epochs or -1
+        self._horizons = (
+            own if limit < 0 else [limit if each == max(own) else min(each, limit) for each in own]
+        )
+        self.epochs = self._horizons if limit >= 0 else [2**62] * len(own)
+        self.values = {tag: value.to(self.device) for tag, value in self.values.items()}
+        self._schedules: Schedules | None = None
+        self._steps_per_epoch: np.ndarray | float = self.trainer.num_training_batches
+        self._set_rate()  # Lightning may resume within an epoch
+
+    def _set_rate(self) -> None:
+        self.stack.optimizer.rate.copy_(self._rates(self.epoch, range(self.batch, self.batch + 1))[0])
+
+    def _rates(self, epoch: int, steps: range) -> Tensor:
+        """(steps, R). A run that has stopped, and not yet left, stands still."""
+        if self._schedules is None:
+            settings = optim_settings([self.configs[run] for run in self.order])
+            self._schedules = Schedules(settings, [self._horizons[run] for run in self.order])
+        factors = self._schedules.factors(epoch, steps, self._steps_per_epoch) * self._trains
+        return self.stack.optimizer.lr * torch.from_numpy(factors).to(self.device, self.stack.dtype)
 
     def on_train_epoch_start(self) -> None:
         # Stopped runs leave once that pays. The smaller stack is a new shape, and runs uncompiled.
-        if 0 < len(self.running) <= len(self.seats) * (0.25 if self._compiles else 0.75):
-            self.restore(self.full_state(), self.running)
-        config, optimizer = self.configs[0], self.stack.optimizer
-        factor = schedule(
-            config.optim.schedule,
-            self.epoch,
-            self.max_epochs,
-            config.optim.step_epochs,
-            config.optim.step_factor,
-        )
-        optimizer.rate.copy_(optimizer.lr * factor * self.keeper.running)
-        self.latest = {}
-
-    @property
-    def max_epochs(self) -> int:
-        """The Trainer's, where it has a limit."""
-        return max(self.trainer.max_epochs or 0, 0) or self.configs[0].trainer.max_epochs
+        if 0 < len(running := self.running) <= len(self.seats) * (0.25 if self._compiles else 0.75):
+            self.restore(self.full_state(), sorted(self.order[row] for row in running))
+            self._schedules, self._steps_per_epoch = None, self.trainer.num_training_batches
+        self._set_rate()
+        self.values = {}
 
     @property
     def _compiles(self) -> bool:
         return self.compiled and len(self.seats) == len(self.configs)
 
-    def _precision(self) -> AbstractContextManager[None]:
-        return float32_precision(self.configs[0].trainer.tf32, self._onednn)
-
-    def _suits_onednn(self, block: Block) -> bool:
-        stack, x, y = self.stack, block.x[: block.batch_size], block.y[: block.batch_size]
-        cost = cost_of(stack, len(x))
-        large = cost.products * stack.runs >= ONEDNN_FROM_PRODUCTS * cost.matrices
-        if not (self.configs[0].trainer.onednn and large and x.is_cpu and stack.dtype == torch.float32):
-            return False
-
-        def products() -> list[Tensor]:
-            x_of, y_of = (part.expand(len(stack.streams), *part.shape) for part in (x, y))
-            grads = stack.gradients(x_of.contiguous(), y_of, Mode())[1]
-            return [stack.scores(block.x[: stack.chunk_rows]), *(g for g in grads.values() if g.ndim > 2)]
-
-        return onednn_is_exact(products)
-
     def training_step(self, batch: Block | Sequence[Tensor], batch_idx: int) -> None:
         optimizer: Any = self.optimizers()
         optimizer.step(lambda: self._train_block(batch) if isinstance(batch, Block) else self._train(*batch))
 
+    def _new_runner(self, block: Block) -> Runner:
+        config, stack, size = self.configs[0], self.stack, block.batch_size
+        self._onednn = config.trainer.onednn and suits_onednn(stack, block.rows.x, block.rows.y, size)
+        assert self._schedules
+        return Runner(
+            stack,
+            block.rows,
+            size,
+            compile=self._compiles,
+            replays_for=max(self.epochs) - self.epoch
+            if suits_replay(stack, size, bool(config.callbacks))
+            else 0,
+            rates=self._rates if self._schedules.move_within_epochs else None,
+            ranks=ranks_of(self.trainer),
+        )
+
     def _train_block(self, block: Block) -> None:
-        if self._runner is None:
-            ranks = ranks_of(self.trainer)
-            self._onednn = self._suits_onednn(block)
-            self._runner = Runner(
-                self.stack, block.x, block.y, block.batch_size, compile=self._compiles, ranks=ranks
-            )
-        # After a resume, the blocks before `self.batch` are done already.
-        with self._precision():
+        self._runner = self._runner or self._new_runner(block)
+        counts = np.array(block.rows.counts)[self.stack.sources]
+        self._steps_per_epoch = np.ceil(counts / block.batch_size)
+        with self.precision():  # after a resume, the blocks before `self.batch` are done already
             self._runner.run(self.epoch, max(block.first, self.batch), block.stop)
         self.batch = max(self.batch, block.stop)
-        self._rows = min(self.batch * block.batch_size, len(block.x))
+        self._counts = torch.from_numpy(np.minimum(self.batch * block.batch_size, counts))
 
     @torch.no_grad()
     def _train(self, x: Tensor, y: Tensor) -> None:
+        if self._schedules and self._schedules.move_within_epochs:
+            self._set_rate()
         keys = noise.hashes(noise.derive(self.stack.streams, self.epoch), len(x), first=self._rows)
-        with self._precision():
+        with self.precision():
             self.stack.step(x[None], y[None], Mode(training=True, keys=keys))
         self.batch, self._rows = self.batch + 1, self._rows + len(x)
 
-    def validation_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
-        x, y = batch
-        with self._precision():
-            scores, target = self.stack.scores(x), as_columns(y[None])
-        self.metrics.update(self.stack.loss.values(scores, target), self.stack.loss.decide(scores), target)
+    def validation_step(self, batch: Scored | Sequence[Tensor], batch_idx: int) -> None:
+        stack = self.stack
+        if isinstance(batch, Scored):
+            x, y = stack.for_runs(batch.x), stack.for_runs(batch.y)
+            weights = None if batch.weights is None else stack.for_runs(batch.weights)
+        else:
+            x, y, weights = batch[0][None], batch[1][None], None
+        with self.precision():
+            self.scorer.update(stack.loss, stack(x), as_columns(y), weights)
 
-    def test_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
+    def test_step(self, batch: Scored | Sequence[Tensor], batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
 
     def on_validation_epoch_end(self) -> None:
-        self._publish(self.metrics.collect("val"))
+        self._publish(self.scorer.collect("val"))
 
     def on_test_epoch_end(self) -> None:
-        self._publish(self.metrics.collect(self.tested_split))
+        self._publish(self.scorer.collect(self.tested_split))
 
     def _publish(self, values: dict[str, Tensor]) -> None:
-        self.latest |= values
+        self.values |= values
         if self.log_means:  # Lightning's loggers and callbacks take scalars only
             self.log_dict({tag: value.mean() for tag, value in values.items()})
 
     def on_train_epoch_end(self) -> None:
-        self._publish({"train/loss": self.stack.loss_sum / self._rows, "optim/lr": self.stack.optimizer.rate})
-        self.stack.loss_sum.zero_()
+        stack, rows = self.stack, self._rows or self._counts.to(self.device)
+        self._publish({"train/loss": stack.loss_sum / rows, "optim/lr": stack.optimizer.rate.clone()})
+        stack.loss_sum.zero_()
+        self.trained = self.running  # the rows that this epoch counts for
+        trained, validates = torch.from_numpy(self._trains).to(self.device), self.trainer.enable_validation
         self.epoch, self.batch, self._rows = self.epoch + 1, 0, 0
-        self.keeper.update(self.epoch, self.latest, self.stack.network, self.trainer.enable_validation)
-
-        measured = self.latest | self.observer.measure(self) if self.observer else {}
-        places = {run: place for place, run in enumerate(self.seats)}
-        values = _read_once(
-            measured | {"running": self.keeper.running}, [places[run] for run in self.running]
-        )
-        ran, going_on = self.running, values.pop("running")
-        self.running = [run for run, goes_on in zip(ran, going_on, strict=True) if goes_on]
-        if self.observer:
-            self.observer.record(self, ran, values)
+        self.early_stopping.update(self.epoch, self.values, stack.scoring_weights, trained, validates)
+        self.stopped = ~self.early_stopping.running.cpu().numpy()
         if not self.running:
             self.trainer.should_stop = True
 
@@ -239,20 +280,11 @@ class StackModule(LightningModule):
         """Seat every run again, with its best weights."""
         if len(self.seats) < len(self.configs):
             self.restore(self.full_state(), list(range(len(self.configs))))
-        self._runner, self.latest = None, {}
-        self.keeper.restore(self.stack.network)
+        self._runner, self.values = None, {}
+        for weights in (self.stack.network.state_dict(), self.stack.scoring_weights):
+            self.early_stopping.restore(weights)
 
     # A Mode tells the layers what to do, so Lightning need not walk them at every validation.
     def on_validation_model_eval(self) -> None: ...
 
     def on_validation_model_zero_grad(self) -> None: ...
-
-
-def _read_once(tensors: dict[str, Tensor], places: list[int]) -> dict[str, np.ndarray]:
-    """These runs' values on the host, through a single copy from the device."""
-    columns = [tensor.reshape(len(tensor), -1).double() for tensor in tensors.values()]
-    parts = torch.cat(columns, dim=1).cpu()[places].split([column.shape[1] for column in columns], dim=1)
-    return {
-        tag: part.reshape(len(places), *tensor.shape[1:]).numpy()
-        for (tag, tensor), part in zip(tensors.items(), parts, strict=True)
-    }

@@ -2,73 +2,48 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 
+from chainrule.build import architecture
+from chainrule.build.losses import loss_label
 from chainrule.config.schema import Config
 from chainrule.data import Dataset
 from chainrule.engine.backends.compiler import compiler_available, compiles_safely
-from chainrule.memory import host_memory
+from chainrule.engine.cost import Cost
 from chainrule.report.order import check_objective
 from chainrule.runs.run import Run
 from chainrule.training.hardware import Hardware
-from chainrule.training.preflight import Shape, check_shape
+from chainrule.training.preflight import Shape, check_settings, check_shape
 
+
+@dataclass(frozen=True)
+class Speeds:
+    """Seconds on a kind of device. Only their rough ratios matter."""
+
+    step: float  # that a stack costs for each step, however few its runs
+    epoch: float  # the same for each epoch
+    product: float  # a multiply-add
+    state: float  # a value of the weights, their gradients or the optimizer's slots, in a step
+    activation: float
+    layer: float  # that compiling saves for each layer
+    fused: float  # and for each value that it spares a few passes over
+    compile: float  # with an empty cache
+
+
+SPEEDS = {
+    "cpu": Speeds(150e-6, 5e-3, 25e-12, 0.2e-9, 1.5e-9, 8e-6, 0.3e-9, 40.0),
+    "cuda": Speeds(100e-6, 5e-3, 0.1e-12, 0.003e-9, 0.02e-9, 8e-6, 0.01e-9, 30.0),
+}
 # A CPU is fastest while a stack's weights and optimizer state stay in its last-level cache.
 CPU_STATE_BYTES = 16 * 2**20
 CPU_WORKING_BYTES = 256 * 2**20
 MOST_RUNS = {"cpu": 256, "cuda": 4096}
 MEMORY_SHARE = 0.6  # the rest is for a graph's own pool, evaluation and fragmentation
 SHUFFLE_BYTES_PER_ROW = 32
-
-# What compiling saves in a step: the calls for each layer, and the extra passes over each activation and,
-# under AdamW, each value of the state.
-SECONDS_SAVED_PER_LAYER = {"cpu": 40e-6, "cuda": 15e-6}
-SECONDS_SAVED_PER_VALUE = {"cpu": 0.25e-9, "cuda": 0.01e-9}
-# The least saving that is worth it: on a CPU, a quarter of what any command takes to start and end; on a GPU,
-# what importing the compiler and loading a step take.
-LEAST_SECONDS_SAVED = {"cpu": 0.5, "cuda": 3.0}
-FIRST_COMPILE_SECONDS = 10.0
-
-
-def _most_runs(config: Config, shape: Shape, kind: str) -> int:
-    cost = shape.cost
-    state_bytes = max(1, cost.state * cost.value_bytes)
-    limits = [
-        int(MEMORY_SHARE * shape.room) // (cost.peak_bytes + SHUFFLE_BYTES_PER_ROW * shape.rows),
-        int(MEMORY_SHARE * host_memory()) // (3 * state_bytes),  # where a stack is built and saved
-        2**31 // (cost.inputs + cost.activations),  # some kernels index in 32 bits
-    ]
-    if config.trainer.max_stack != "auto":
-        limits.append(config.trainer.max_stack)
-    else:
-        limits.append(MOST_RUNS[kind])
-        if kind == "cpu":
-            limits += [CPU_STATE_BYTES // state_bytes, CPU_WORKING_BYTES // max(1, cost.working_bytes)]
-    return max(1, min(limits))
-
-
-def divide(runs: Sequence[Run], shape: Shape, kind: str, at_least: int) -> list[list[Run]]:
-    """Even stacks, which share one compiled step. Runs of one seed stand together, to share batches."""
-    most = min(_most_runs(runs[0].config, shape, kind), math.ceil(len(runs) / at_least))
-    per_seed = math.gcd(*Counter(run.config.seed for run in runs).values())
-    unit = per_seed if most >= per_seed else 1
-    stacks = math.ceil(len(runs) / (most - most % unit))
-    size = unit * math.ceil(len(runs) / stacks / unit)
-    ordered = sorted(runs, key=lambda run: run.config.seed)
-    return [ordered[first : first + size] for first in range(0, len(ordered), size)]
-
-
-def compiling_pays(config: Config, shape: Shape, kind: str, runs: int, stacks: int, shapes: int) -> bool:
-    """For `stacks` stacks of `runs` runs each. The more `shapes` a sweep has, the more first compiles it
-    would wait for, so the nearer each must come to paying for its own."""
-    trainer, cost = config.trainer, shape.cost
-    if cost.convolves and kind == "cpu":  # the compiler's channels-last pooling is slower than torch's own
-        return False
-    epochs = min(trainer.max_epochs, 3 * trainer.patience) if trainer.patience else trainer.max_epochs
-    values = runs * (cost.activations + (cost.state if config.optim.name == "adamw" else 0))
-    per_step = cost.layers * SECONDS_SAVED_PER_LAYER[kind] + values * SECONDS_SAVED_PER_VALUE[kind]
-    saved = stacks * epochs * (shape.rows // min(shape.rows, config.data.batch_size)) * per_step
-    return saved > min(shapes * LEAST_SECONDS_SAVED[kind], FIRST_COMPILE_SECONDS)
+MOST_PADDING = 1.5  # a stack's values over its runs' own
+FEW_VALUES = 2**19  # below this, padding takes less memory than another stack's Trainer
 
 
 class Planner:
@@ -77,44 +52,189 @@ class Planner:
     def __init__(
         self, runs: Sequence[Run], dataset_of: Callable[[Config], Dataset], hardware: Hardware
     ) -> None:
-        self.hardware = hardware
-        self._shapes: dict[str, Shape] = {}
-        for key, group in _alike(runs).items():
-            configs = [run.config for run in group]
-            shape = self._shapes[key] = check_shape(configs, dataset_of(configs[0]), hardware)
-            for run in group:
-                run.task, run.loss, run.params = shape.problem.task, shape.loss, shape.cost.parameters
-        check_objective(runs, [shape.problem for shape in self._shapes.values()])
+        self.hardware, self.speeds = hardware, SPEEDS[hardware.kind]
+        self._keys = {run.identity: run.config.stack_key() for run in runs}
+        self._shapes: dict[str, Shape] = {}  # by identity
+        known: dict[object, Shape] = {}
+        for run in runs:
+            config, key = run.config, self._keys[run.identity]
+            data = config.data.model_dump_json()
+            dataset = dataset_of(config) if (key, data) not in known else None
+            problem = dataset.problem if dataset else known[key, data].problem
+            if (own := (key, data, architecture(config, problem))) not in known:
+                known[own] = known[key, data] = check_shape(config, dataset or dataset_of(config), hardware)
+            shape = self._shapes[run.identity] = known[own]
+            check_settings(config, shape)
+            run.task, run.loss, run.params = problem.task, loss_label(config, problem), shape.cost.parameters
+        check_objective(runs, [shape.problem for shape in known.values()])
+
+    @property
+    def notes(self) -> list[str]:
+        """Why some runs share no stack."""
+        return list(dict.fromkeys(shape.obstacle for shape in self._shapes.values() if shape.obstacle))
 
     def stacks(self, runs: Sequence[Run]) -> list[tuple[list[Run], bool]]:
-        """For any of the checked runs: each stack's runs, and whether compiling it would pay."""
-        groups, kind, planned = _alike(runs), self.hardware.kind, []
-        for key, group in groups.items():
-            shape = self._shapes[key]
-            stacks = divide(group, shape, kind, at_least=math.ceil(self.hardware.lanes / len(groups)))
-            sizes = Counter(map(len, stacks))
-            for stack in stacks:
-                pays = compiling_pays(
-                    stack[0].config, shape, kind, len(stack), sizes[len(stack)], len(groups)
-                )
-                planned.append((stack, pays))
+        """For any of the checked runs: each stack's runs, and whether compiling it would pay.
+
+        A run with `epochs` has paused there, and joins others that have.
+        """
+        alike = defaultdict(list)
+        for run in runs:
+            shape = self._shapes[run.identity]
+            alike[self._keys[run.identity], run.epochs, shape.unpadded].append(run)
+        groups = [
+            near for group in alike.values() for same in self._by_rows(group) for near in self._by_size(same)
+        ]
+        planned = []
+        for group in groups:
+            stacks = self._divide(group, at_least=math.ceil(self.hardware.lanes / len(groups)))
+            # Stacks of one shape share a compiled step.
+            shapes = [
+                repr([architecture(run.config, self._shapes[run.identity].problem) for run in stack])
+                for stack in stacks
+            ]
+            copies = Counter(shapes)
+            planned += [
+                (stack, copies[shape] * self._saved(stack) > self.speeds.compile)
+                for stack, shape in zip(stacks, shapes, strict=True)
+            ]
         return planned
 
     def compiles(self, runs: Sequence[Run], pays: bool) -> bool:
         """Whether a stack's step is compiled. One that resumes passes what `stacks` said when it began."""
-        config, hardware = runs[0].config, self.hardware
-        wanted = pays if config.trainer.compile == "auto" else config.trainer.compile
-        stack, device = self._shapes[config.stack_key()].outline, hardware.devices[0]
+        asked, device = runs[0].config.trainer.compile, self.hardware.devices[0]
         return (
-            wanted
-            and compiles_safely(stack, device)
+            (pays if asked == "auto" else asked)
+            and compiles_safely(self._shapes[runs[0].identity].outline, device)
             and compiler_available(device)
-            and not hardware.splits_batches
+            and not self.hardware.splits_batches
+        )
+
+    def _by_rows(self, runs: list[Run]) -> Iterator[list[Run]]:
+        """Data sets that end within a batch of each other, and fit side by side. Each size costs a step."""
+        by_data, size = defaultdict(list), runs[0].config.data.batch_size
+        for run in runs:
+            by_data[run.config.data.fold, run.config.data.split_seed].append(run)
+        group: list[Run] = []
+        counts: list[int] = []
+        for own in sorted(by_data.values(), key=lambda own: self._shapes[own[0].identity].rows):
+            shape = self._shapes[own[0].identity]
+            is_near = not group or shape.rows - counts[0] < size
+            is_few = len({*counts, shape.rows}) <= max(2, shape.rows // size // 4)
+            fits = (len(counts) + 1) * shape.data_bytes < min(
+                self.hardware.memory, self.hardware.host_memory
+            ) / 8
+            if group and not (is_near and is_few and fits):
+                yield group
+                group, counts = [], []
+            group += own
+            counts.append(shape.rows)
+        yield group
+
+    def _by_size(self, runs: list[Run]) -> list[list[Run]]:
+        """Cut the architectures, from narrow to wide, where padding costs more than a stack of their own."""
+        by_layers = defaultdict(list)
+        for run in runs:
+            by_layers[self._shapes[run.identity].dense].append(run)
+        layers = sorted(by_layers, key=lambda widths: (max(widths[1:-1], default=0), widths))
+        shape, speeds = self._shapes[runs[0].identity], self.speeds
+        batch = min(shape.rows, runs[0].config.data.batch_size)
+        overhead = speeds.step + speeds.epoch * batch / shape.rows
+        best: list[tuple[float, int]] = [(0.0, 0)]  # for the first n: the least seconds, and the last cut
+        for end in range(1, len(layers) + 1):
+            padding, choices = Padding(batch, shape.cost.slots), list[tuple[float, int]]()
+            for start in reversed(range(max(0, end - MOST_RUNS["cpu"]), end)):
+                padding.add(layers[start], len(by_layers[layers[start]]))
+                weights, units = padding.padded()
+                if not choices or padding.values(weights, units) <= max(
+                    MOST_PADDING * padding.own, FEW_VALUES
+                ):
+                    per_weight = 3 * batch * speeds.product + shape.cost.slots * speeds.state
+                    seconds = overhead + weights * per_weight + 3 * batch * units * speeds.activation
+                    choices.append((best[start][0] + seconds, start))
+            best.append(min(choices))
+        cuts = [len(layers)]
+        while cuts[-1]:
+            cuts.append(best[cuts[-1]][1])
+        return [[run for own in layers[a:b] for run in by_layers[own]] for a, b in pairwise(reversed(cuts))]
+
+    def _most_runs(self, runs: Sequence[Run]) -> int:
+        shapes, kind = [self._shapes[run.identity] for run in runs], self.hardware.kind
+        if shapes[0].obstacle:
+            return 1
+        cost: Cost = max((shape.cost for shape in shapes), key=lambda cost: cost.peak_bytes)
+        datasets = {(run.config.data.fold, run.config.data.split_seed) for run in runs}
+        room = self.hardware.memory - len(datasets) * shapes[0].data_bytes
+        state_bytes = max(1, cost.state * cost.value_bytes)
+        limits = [
+            int(MEMORY_SHARE * room) // (cost.peak_bytes + SHUFFLE_BYTES_PER_ROW * shapes[0].rows),
+            int(MEMORY_SHARE * self.hardware.host_memory)
+            // (3 * state_bytes),  # where a stack is built and saved
+            2**31 // (cost.inputs + cost.activations),  # some kernels index in 32 bits
+        ]
+        if (asked := runs[0].config.trainer.max_stack) != "auto":
+            limits.append(asked)
+        else:
+            limits.append(MOST_RUNS[kind])
+            if kind == "cpu":
+                mean_bytes = max(1, sum(shape.cost.state for shape in shapes) * cost.value_bytes // len(runs))
+                limits += [CPU_STATE_BYTES // mean_bytes, CPU_WORKING_BYTES // max(1, cost.working_bytes)]
+        return max(1, min(limits))
+
+    def _divide(self, runs: list[Run], at_least: int) -> list[list[Run]]:
+        """Even stacks, which share one compiled step. Runs of one seed stand together, to share batches."""
+
+        def stream(run: Run) -> tuple[int, ...]:
+            return run.config.data.split_seed, run.config.data.fold, run.config.seed
+
+        most = min(self._most_runs(runs), math.ceil(len(runs) / at_least))
+        per_stream = math.gcd(*Counter(map(stream, runs)).values())
+        unit = per_stream if most >= per_stream else 1
+        stacks = math.ceil(len(runs) / (most - most % unit))
+        size = unit * math.ceil(len(runs) / stacks / unit)
+        ordered = sorted(runs, key=stream)
+        return [ordered[first : first + size] for first in range(0, len(ordered), size)]
+
+    def _saved(self, runs: Sequence[Run]) -> float:
+        """The seconds that a compiled step would save, if runs that may stop early do so soon."""
+        config, shapes = runs[0].config, [self._shapes[run.identity] for run in runs]
+        if shapes[0].cost.convolves and self.hardware.kind == "cpu":  # the compiler's pooling is the slower
+            return 0.0
+        trainers = [run.config.trainer for run in runs]
+        lengths = sorted(min(each.max_epochs, 2 * (each.patience or each.max_epochs)) for each in trainers)
+        steps = lengths[len(lengths) // 2] * (shapes[0].rows // min(shapes[0].rows, config.data.batch_size))
+        is_adam = config.optim.name == "adamw"
+        values = sum(shape.cost.activations + shape.cost.state * is_adam for shape in shapes)
+        return steps * (
+            max(shape.cost.layers for shape in shapes) * self.speeds.layer + values * self.speeds.fused
         )
 
 
-def _alike(runs: Sequence[Run]) -> dict[str, list[Run]]:
-    groups = defaultdict(list)
-    for run in runs:
-        groups[run.config.stack_key()].append(run)
-    return groups
+class Padding:
+    """The dense layers of some runs, as wide as the widest and as deep as each needs."""
+
+    def __init__(self, batch: int, slots: int) -> None:
+        self.batch, self.slots, self.own = batch, slots, 0
+        self.inputs = self.outputs = self.runs = 0
+        self.widths: dict[int, int] = defaultdict(int)  # by hidden layer
+        self.served: Counter[int] = Counter()
+
+    def values(self, weights: int, units: int) -> int:
+        """In memory: an activation is held before and after its unit, and has a gradient."""
+        return self.slots * weights + 3 * self.batch * units
+
+    def add(self, widths: tuple[int, ...], runs: int) -> None:
+        """`widths` go from the inputs to the outputs."""
+        self.own += runs * self.values(sum(a * b for a, b in pairwise(widths)), sum(widths[1:]))
+        self.inputs, self.outputs, self.runs = max(self.inputs, widths[0]), widths[-1], self.runs + runs
+        for layer, units in enumerate(widths[1:-1]):
+            self.widths[layer] = max(self.widths[layer], units)
+            self.served[layer] += runs
+
+    def padded(self) -> tuple[int, int]:
+        """The weights and the units of all runs."""
+        widths = [self.inputs, *self.widths.values()]
+        weights = sum(self.served[layer] * a * b for layer, (a, b) in enumerate(pairwise(widths)))
+        units = sum(self.served[layer] * width for layer, width in self.widths.items())
+        head = max(widths[1:], default=self.inputs) * self.outputs
+        return weights + self.runs * head, units + self.runs * self.outputs

@@ -88,26 +88,58 @@ def _disagreeing_runs(faster: Play, reference: Play, stack: Stack) -> Tensor:
 def _agrees(faster: Play, reference: Play, stack: Stack) -> bool:
     """A run may differ once: rounding can put a unit on the other side of a kink, which changes its slope."""
     faults = torch.zeros(stack.runs)
-    with undone(stack):
-        for _ in range(TRIALS):
-            reference()  # moves on, so that there is momentum and every trial starts elsewhere
-            faults += _disagreeing_runs(faster, reference, stack)
+    for _ in range(TRIALS):
+        reference()  # moves on, so that there is momentum and every trial starts elsewhere
+        faults += _disagreeing_runs(faster, reference, stack)
     return bool((faults <= 1).all())
 
 
-def verified(
-    make: Callable[[], Faster], reference: Callable[..., object], arguments: Sequence[Tensor], stack: Stack
-) -> Faster | None:
-    """What `make` returns, if it does to the stack what `reference` does. The stack is left as it was."""
+def _same_bits(faster: Play, reference: Play, stack: Stack) -> bool:
+    reference()
+    with undone(stack):
+        reference()
+        wanted = _sampled(stack)
+    faster()
+    return all(
+        ours.allclose(theirs, 0, 0, True) for ours, theirs in zip(_sampled(stack), wanted, strict=True)
+    )
+
+
+@contextmanager
+def _on_trial(stack: Stack) -> Iterator[None]:
+    """At a rate for each run that is neither lost in rounding nor unstable, whatever its own is."""
+    rate = stack.optimizer.rate
+    own = rate.clone()
+    rate.copy_(torch.linspace(0.003, 0.01, stack.runs))
     try:
-        faster = make()
-        if _agrees(partial(faster, *arguments), partial(reference, *arguments), stack):
-            return faster
+        with undone(stack):
+            yield
+    finally:
+        rate.copy_(own)
+
+
+def verified(
+    make: Callable[[], Faster],
+    reference: Callable[..., object],
+    arguments: Sequence[Tensor],
+    stack: Stack,
+    exact: bool = False,
+) -> Faster | None:
+    """What `make` returns, if it does to the stack what `reference` does. The stack is left as it was.
+
+    A step that must be `exact` changes no result, so it is dropped without a word.
+    """
+    try:
+        with _on_trial(stack):
+            faster, compare = make(), _same_bits if exact else _agrees
+            if compare(partial(faster, *arguments), partial(reference, *arguments), stack):
+                return faster
         reason = "it differs from the eager step"
     except Exception as error:  # a compiler raises nearly anything
         interrupts.check()  # Ctrl-C reaches the C++ compiler too
         if out_of_memory(error):
             raise
         reason = first_line(error)
-    log.warning("Training eagerly, since the faster step cannot be used: %s", reason)
+    level = logging.DEBUG if exact else logging.WARNING
+    log.log(level, "Training eagerly, since the faster step cannot be used: %s", reason)
     return None

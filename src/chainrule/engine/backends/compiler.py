@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from chainrule.engine.backends.check import undone
+from chainrule.engine.module import Module
 from chainrule.engine.stack import Stack
 from chainrule.nn import Conv2d
 from chainrule.process import compile_cache
@@ -52,7 +53,8 @@ def compiles_safely(stack: Stack, device: torch.device) -> bool:
     if device.type == "cpu" and torch.__version__ < "2.13":
         return False
     layers = stack.network.walk().values()
-    return stack.by_hand or not any(isinstance(layer, Conv2d) or layer.is_foreign for layer in layers)
+    by_autograd = [layer for layer in layers if not stack.by_hand or isinstance(layer, Module)]
+    return not any(isinstance(layer, Conv2d) or layer.is_foreign for layer in by_autograd)
 
 
 @contextmanager

@@ -8,6 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from chainrule.engine.cost import cost_of
+from chainrule.engine.stack import Stack
+from chainrule.nn import Mode
+
 # Below this many multiply-adds in a step's mean product, oneDNN's longer call outweighs its faster kernel.
 ONEDNN_FROM_PRODUCTS = 1_000_000
 
@@ -66,3 +70,18 @@ def onednn_is_exact(compute: Callable[[], Sequence[Tensor]]) -> bool:
         for wanted, got in zip(*results, strict=True)
     ]
     return not any(error > 2e-5 for error in errors)
+
+
+def suits_onednn(stack: Stack, x: Tensor, y: Tensor, batch_size: int) -> bool:
+    """Whether a stack's products are large enough for oneDNN, and exact there, on rows like these."""
+    batch = [part[:batch_size].expand(len(stack.streams), *part[:batch_size].shape) for part in (x, y)]
+    cost = cost_of(stack, batch[0].shape[1])
+    is_large = cost.products * stack.runs >= ONEDNN_FROM_PRODUCTS * cost.matrices
+    if not (is_large and x.is_cpu and stack.dtype == torch.float32 and not stack.in_bfloat16):
+        return False
+
+    def products() -> list[Tensor]:
+        grads = stack.gradients(batch[0].contiguous(), batch[1], Mode())[1]
+        return [stack.scores(x[: stack.chunk_rows]), *(grad for grad in grads.values() if grad.ndim > 2)]
+
+    return onednn_is_exact(products)

@@ -1,0 +1,162 @@
+"""From configs to networks and stacks. The engine knows no config, and is given values here.
+
+A function that takes several configs takes runs that can share a stack, in their `stack_order`. They have one
+`problem`, or one each.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from chainrule import nn
+from chainrule.build.architectures import body, head, refusal
+from chainrule.build.losses import build_loss, output_units
+from chainrule.config.schema import Config
+from chainrule.data import Dataset
+from chainrule.engine.cost import cost_of
+from chainrule.engine.gradcheck import ROWS, RUNS, Check, check_gradients
+from chainrule.engine.module import WholeModule
+from chainrule.engine.stack import Predictor, Stack
+from chainrule.errors import UserError
+from chainrule.memory import require_memory
+from chainrule.nn.mixed import Member, padded
+from chainrule.nn.network import LayerError, Spec
+from chainrule.nn.optimizers import OPTIMIZERS, Average, Settings
+from chainrule.problem import Problem
+from chainrule.runs.checkpoint import Checkpoint
+
+Problems = Problem | Sequence[Problem]
+
+
+def stack_order(configs: Sequence[Config], sources: Sequence[int] | None = None) -> list[int]:
+    """Deepest first. Then those stand together that share an activation, a data set and a seed."""
+
+    def key(run: int) -> tuple[object, ...]:
+        model = configs[run].model
+        depth, activation = len(getattr(model, "hidden", ())), getattr(model, "activation", "")
+        return -depth, activation, sources[run] if sources else 0, configs[run].seed
+
+    return sorted(range(len(configs)), key=key)
+
+
+def architecture(config: Config, problem: Problem) -> tuple[object, ...]:
+    """Among runs that can share a stack, equal for those whose networks differ in their seed and dropout."""
+    model = config.model
+    hidden, activation = tuple(getattr(model, "hidden", ())), getattr(model, "activation", "")
+    return hidden, activation, model.init, model.init_scale, problem.input_shape
+
+
+def optim_settings(configs: Sequence[Config]) -> Settings:
+    return {key: [getattr(run.optim, key) for run in configs] for key, _ in configs[0].optim}
+
+
+def _dtype(config: Config) -> torch.dtype:
+    return torch.float64 if config.trainer.precision == 64 else torch.float32
+
+
+def _network(configs: Sequence[Config], problem: Problem, specs: list[Spec], init: str) -> nn.Network:
+    config, model, augment = configs[0], configs[0].model, configs[0].augment
+    seeds, outputs = tuple(run.seed for run in configs), output_units(config, problem)
+    site = nn.Site(problem.input_shape, seeds, 0, _dtype(config), init, model.init_scale)
+    hidden = replace(site, dropout=tuple(getattr(run.model, "dropout", 0.0) for run in configs))
+    layers: dict[str, nn.Layer] = {}
+    try:
+        if augment.shift or augment.flip:
+            (layers["augment"],) = nn.chain(site, [(nn.Augment, augment.model_dump())], 0).values()
+        rates = tuple(run.model.input_dropout for run in configs)
+        layers["input"] = nn.Dropout(replace(site.placed(1), dropout=rates))
+        layers |= nn.chain(hidden, [*specs, *head(model, outputs)], first_place=2)
+    except LayerError as error:
+        raise refusal(error, model, problem) from error
+    network = (WholeModule if model.name == "module" else nn.Network)(site, layers)
+    if network.shape != (outputs,):
+        raise UserError(
+            f"model.net returns shape {network.shape} for a row, and this data needs ({outputs},). "
+            "Give its constructor an argument named outputs, and it is filled in."
+        )
+    return network
+
+
+def build_network(configs: Sequence[Config], problem: Problem) -> nn.Network:
+    """For runs of one `architecture`."""
+    model = configs[0].model
+    return _network(configs, problem, list(body(model, output_units(configs[0], problem))), model.init)
+
+
+def _mixed_network(configs: Sequence[Config], problems: Sequence[Problem]) -> tuple[nn.Network, list[Member]]:
+    """Each architecture is built as it would be alone, and its initial weights go into the padded network."""
+    groups = defaultdict(list)
+    for row, (config, problem) in enumerate(zip(configs, problems, strict=True)):
+        groups[architecture(config, problem)].append(row)
+    if len(groups) == 1:
+        network = build_network(configs, problems[0])
+        return network, [Member.of(network, network, list(range(len(configs))))]
+
+    widest = max(problems, key=lambda problem: problem.input_shape)
+    bodies = [list(body(config.model, output_units(configs[0], widest))) for config in configs]
+    network, members = _network(configs, widest, padded(bodies), "zeros"), []
+    state = {f"/{name}": tensor.zero_() for name, tensor in network.state_dict().items()}
+    for rows in groups.values():
+        alone = build_network([configs[row] for row in rows], problems[rows[0]])
+        members.append(Member.of(network, alone, rows))
+        for view, tensor in zip(members[-1].views(state).values(), alone.state_dict().values(), strict=True):
+            view[rows] = tensor
+    return network, members
+
+
+def _parts(configs: Sequence[Config], problem: Problems, sources: Sequence[int] | None) -> dict[str, Any]:
+    problems = [problem] * len(configs) if isinstance(problem, Problem) else problem
+    network, members = _mixed_network(configs, problems)
+    return {
+        "network": network,
+        "members": members,
+        "loss": build_loss(configs, problems),
+        "problems": problems,
+        "seeds": [config.seed for config in configs],
+        "sources": sources or [0] * len(configs),
+        "dtype": _dtype(configs[0]),
+        "bfloat16": configs[0].trainer.precision == "bf16-mixed",
+    }
+
+
+def build_predictor(configs: Sequence[Config], problem: Problems) -> Predictor:
+    """Untrained, and on the CPU."""
+    return Predictor(**_parts(configs, problem, None))
+
+
+def load_predictor(checkpoints: Sequence[Checkpoint]) -> Predictor:
+    for checkpoint in checkpoints:
+        checkpoint.require_same_code()
+    predictor = build_predictor([each.config for each in checkpoints], [each.problem for each in checkpoints])
+    predictor.load_runs([each.weights for each in checkpoints])
+    return predictor
+
+
+def build_stack(configs: Sequence[Config], problem: Problems, sources: Sequence[int] | None = None) -> Stack:
+    """`sources` numbers each run's data set, where there are several."""
+    parts, settings, config = _parts(configs, problem, sources), optim_settings(configs), configs[0]
+    network, dtype = parts["network"], parts["dtype"]
+    optimizer = OPTIMIZERS[config.optim.name](
+        dict(network.named_parameters()), network.penalized(), settings, dtype
+    )
+    average = Average(network, settings["ema"], dtype) if any(settings["ema"]) else None
+    return Stack(optimizer, average, by_hand=config.backprop == "manual", **parts)
+
+
+def outline(config: Config, problem: Problem) -> Stack:
+    """One run's stack without memory: its names and shapes. A model that does not fit the data is refused."""
+    with torch.device("meta"):
+        return build_stack([config], problem)
+
+
+def gradient_checks(config: Config, dataset: Dataset) -> list[Check]:
+    """For a few seeds of this config, in float64."""
+    exact = config.model_copy(update={"trainer": config.trainer.model_copy(update={"precision": 64})})
+    needed = RUNS * cost_of(outline(exact, dataset.problem), ROWS).peak_bytes
+    require_memory(needed, "Checking this model", "Check a narrower one.")
+    runs = [exact.model_copy(update={"seed": (config.seed + run) % 2**32}) for run in range(RUNS)]
+    x, y = map(torch.from_numpy, (dataset.train.x, dataset.train.y))
+    return check_gradients(build_stack(runs, dataset.problem), x, y)

@@ -23,7 +23,7 @@ def _train(argv: Sequence[str]) -> int:
     if (records := train(argv)) is None:
         return 0
     statuses = {record.status for record in records}
-    return 0 if "finished" in statuses and statuses <= {"finished", "diverged"} else 1
+    return 0 if "finished" in statuses and statuses <= {"finished", "diverged", "pruned"} else 1
 
 
 def _columns(argv: Sequence[str]) -> int:

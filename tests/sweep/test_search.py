@@ -1,10 +1,14 @@
 import functools
 import sys
 
+import numpy as np
 import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from scipy import stats
 
 from chainrule import UserError, cli
 from chainrule.runs.run import read_records
+from chainrule.sweep.search import Space
 
 pytest.importorskip("optuna")
 
@@ -87,6 +91,39 @@ def test_a_bad_space_is_refused_before_training(search, sweep, key, message):
     with pytest.raises(UserError, match=message):
         search(RATE, "search.batch=1", key)
     assert not sweep.exists()
+
+
+def test_random_draws_need_no_optuna_share_a_stack_and_go_on(train, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    keys = ("search=random", RATE, "model.dropout=interval(0,0.5)", "seed=0,1", *QUICK)
+    first = train(*keys, "search.trials=5")
+    assert "Training 10 runs as 1 stack" in capsys.readouterr().out
+    more = train(*keys, "search.trials=7")
+    assert "Training 4 runs" in capsys.readouterr().out and list(more.run[:10]) == list(first.run)
+    assert set(train(*keys, "search.trials=2", "search.seed=1").run).isdisjoint(more.run)
+
+
+@pytest.mark.parametrize(
+    ("sweep", "law"),
+    [
+        ("interval(-1,3)", stats.uniform(-1, 4)),
+        ("tag(log,interval(1e-4,1))", stats.loguniform(1e-4, 1)),
+        ("int(interval(2,6))", stats.randint(2, 6)),
+        ("range(2,6)", stats.randint(2, 6)),
+        ("choice(5,2,4,3)", stats.randint(2, 6)),
+    ],
+)
+def test_random_draws_follow_their_law(sweep, law):
+    space = Space(OverridesParser.create().parse_overrides([f"x={sweep}"]))
+    draws = np.array([float(job[0][2:]) for job in space.draws(4000, seed=0)])
+    points = law.ppf(np.linspace(0.01, 1, 20))
+    assert (draws[:, None] <= points).mean(0) == pytest.approx(law.cdf(points), abs=0.03)
+    assert draws.min() >= law.support()[0] and draws.max() <= law.support()[1]
+
+
+def test_a_search_goes_by_the_objective(search, capsys):
+    results = search(RATE, "search.trials=4", "objective=val/loss")
+    assert f"4 of 4 trials: best val/loss {results['val/loss'].min():.4g}" in capsys.readouterr().out
 
 
 def test_a_missing_extra_is_named(search, monkeypatch):

@@ -57,5 +57,20 @@ class Optuna(Section):
     seed: Seed = 0  # of the sampler
 
 
+class Random(Section):
+    name: Literal["random"]
+    trials: Count = 64
+    seed: Seed = 0  # of the draws
+
+
+class Halving(Section):
+    name: Literal["halving"]
+    factor: Annotated[int, Field(ge=2)] = 3  # one config in so many goes on, for so many times the epochs
+    min_epochs: Count = 3  # before any is pruned
+    # Of the draws, which take the place of a grid where a sweep has an interval:
+    trials: Count = 81
+    seed: Seed = 0
+
+
 ClusterConfig = Annotated[ThisMachine | Slurm, Field(discriminator="name")]
-SearchConfig = Annotated[Grid | Optuna, Field(discriminator="name")]
+SearchConfig = Annotated[Grid | Optuna | Random | Halving, Field(discriminator="name")]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 BEST = "best.ckpt"
+LAST = "last.ckpt"  # a pruned run's whole state, from which it can join any stack
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:
@@ -29,7 +30,7 @@ def save_tensors(path: Path, content: dict[str, Any]) -> None:
     buffer = io.BytesIO()
     torch.save({"format": FORMAT, "versions": software_versions(), **content}, buffer)
     # A stack's state replaces hours of work, so it has to be on the disk before the old one goes.
-    write_whole(path, buffer.getbuffer(), durable=path.name != BEST)
+    write_whole(path, buffer.getbuffer(), durable=path.name not in (BEST, LAST))
 
 
 def is_intact(path: Path) -> bool:

@@ -26,7 +26,7 @@ from omegaconf.basecontainer import BaseContainer
 from omegaconf.errors import OmegaConfBaseException
 
 from chainrule.config.check import GROUPS, unknown_key
-from chainrule.config.cluster import Optuna
+from chainrule.config.cluster import Halving, Optuna, Random
 from chainrule.config.defaults import CONF
 from chainrule.config.keys import flatten
 from chainrule.data import store_in_memory
@@ -34,6 +34,7 @@ from chainrule.errors import UserError, did_you_mean
 from chainrule.runs.run import Run
 from chainrule.sweep.arguments import local_configs, parse, parser
 from chainrule.sweep.composer import Composer, current_run, full_config
+from chainrule.sweep.halving import Train, halve
 from chainrule.sweep.search import Space, grid, optuna_search, require_few_runs
 
 _HYDRA_S_FOLDERS = {  # its defaults, which a primary config of the user's may leave in place
@@ -50,9 +51,7 @@ _PLUGINS = {
 class Task:
     """Hydra's task function. Hydra calls it with one config, and our launcher with all of a batch's jobs."""
 
-    def __init__(
-        self, train: Callable[[list[Run]], list[Run]], check_ahead: Callable[[list[Run]], object] = list
-    ) -> None:
+    def __init__(self, train: Train, check_ahead: Callable[[list[Run]], object] = list) -> None:
         self.train = train
         self.check_ahead = check_ahead  # is shown the kinds of run that will come in several batches
         self.error: Exception | None = None
@@ -62,7 +61,7 @@ class Task:
         """An error is held for later: Hydra would print a line of its own, and go on with the next job."""
         self._stop_the_clock()
         try:
-            return None if self.error else self.train([current_run(config)])[0]
+            return None if self.error else self.train([current_run(config)], None)[0]
         except Exception as error:
             self.error = error
             return None
@@ -86,9 +85,7 @@ class Task:
         """A swept experiment brings a sweep of its own. The command line wins over any preset's."""
 
         def expand(params: dict[str, Any], lines: list[str]) -> list[list[str]]:
-            return grid(
-                [self.composer.parse(line) for line in [*(f"{k}={v}" for k, v in params.items()), *lines]]
-            )
+            return grid([self.composer.parse(line) for line in _lines(params) + lines])
 
         jobs = []
         for job in expand(preset, arguments):
@@ -105,18 +102,24 @@ class Task:
                 raise self.error
             return [returned.return_value for returned in returns]
 
-        if self.config.search.name == "optuna":
-            lines = [f"{key}={value}" for key, value in preset.items()] + arguments
-            space = Space([self.composer.parse(line) for line in lines])
+        kind, one_by_one = self.config.search.name, type(launcher).__name__ == "BasicLauncher"
+        if kind == "halving" and one_by_one:
+            raise UserError("search=halving ranks all runs together. Leave out hydra/launcher=basic.")
+        overrides = [self.composer.parse(line) for line in _lines(preset) + arguments]
+        if kind == "grid" or (kind == "halving" and not any(each.is_interval_sweep() for each in overrides)):
+            jobs = self._grid(preset, arguments)
+        else:
+            space = Space(overrides)
             if any(self.composer.preset_sweeps(job).keys() - preset.keys() for job in space.corners()):
                 raise UserError("These experiments have sweeps of their own. Search each in its own command.")
             corners = self._compose(space.corners())
-            search = cast(Optuna, corners[0].config.search)
+            search = cast(Optuna | Random | Halving, corners[0].config.search)
             require_few_runs(search.trials * len(space.repeats), "search")
-            self.check_ahead(corners)
-            return optuna_search(space, search, launch)
-        jobs = self._grid(preset, arguments)
-        if type(launcher).__name__ == "BasicLauncher":  # it would check each job only as it starts
+            if isinstance(search, Optuna):
+                self.check_ahead(corners)
+                return optuna_search(space, search, corners[0].config.objective, launch)
+            jobs = space.draws(search.trials, search.seed)
+        if one_by_one:  # it would check each job only as it starts
             self.check_ahead(self._compose(jobs))
         return launch(jobs, 0)
 
@@ -126,15 +129,21 @@ class Task:
         configs = [full_config(run.composed) for run in runs] if self.callbacks.callbacks else []
         for config in configs:
             self.callbacks.on_job_start(config=config, task_function=self)
+        search = runs[0].config.search
+        records = halve(runs, search, self.train) if isinstance(search, Halving) else self.train(runs, None)
         returns = [
             JobReturn(overrides, task_name="train", status=JobStatus.COMPLETED, _return_value=run)
-            for overrides, run in zip(jobs, self.train(runs), strict=True)
+            for overrides, run in zip(jobs, records, strict=True)
         ]
         for config, returned in zip(configs, returns, strict=False):
             returned.cfg = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
             returned.hydra_cfg = OmegaConf.masked_copy(config, "hydra")
             self.callbacks.on_job_end(config=config, job_return=returned)
         return returns
+
+
+def _lines(params: dict[str, Any]) -> list[str]:
+    return [f"{key}={value}" for key, value in params.items()]
 
 
 def _refusal(error: Exception) -> UserError:
@@ -285,7 +294,7 @@ def compose(*overrides: str) -> list[Run]:
     """The runs of a grid, composed and checked. They have no identity or folder yet."""
     runs: list[Run] = []
 
-    def collect(batch: list[Run]) -> list[Run]:
+    def collect(batch: list[Run], until: int | None) -> list[Run]:
         runs.extend(batch)
         return batch
 

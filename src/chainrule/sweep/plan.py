@@ -24,7 +24,7 @@ from chainrule.config.schema import INCIDENTAL
 from chainrule.data import dataset_for
 from chainrule.process import heavy_imports
 from chainrule.report import SUMMARY
-from chainrule.runs.checkpoint import BEST
+from chainrule.runs.checkpoint import BEST, LAST
 from chainrule.runs.files import DamagedFile, flush_to_disk, read_json, require_no_link, write_json
 from chainrule.runs.identity import folder_name, label
 from chainrule.runs.run import CURVES, RECORD, Run
@@ -40,6 +40,7 @@ class PendingStack:
     compiled: bool
     runs: list[Run] = field(default_factory=list)
     outdated: dict[str, float] = field(default_factory=dict)  # when each record began that is to be replaced
+    until: int | None = None  # the epoch after which its runs pause
 
     @property
     def state(self) -> Path:
@@ -65,7 +66,7 @@ class PendingStack:
         """Saved state may stand for hours of work, so it stays until the results are on the disk."""
         if self.state.exists():
             folders = [self.path.parents[1] / name for name in self.members.values()]
-            files = [folder / name for folder in folders for name in (BEST, CURVES, RECORD)]
+            files = [folder / name for folder in folders for name in (BEST, LAST, CURVES, RECORD)]
             with ThreadPoolExecutor(16) as threads:  # the file system commits them together
                 list(threads.map(flush_to_disk, [*files, *folders, self.path.parents[1]]))
         self.remove()
@@ -179,7 +180,7 @@ class Plan:
         self._varying = {key for key, values in given.items() if len(values) > 1}
 
     def stacks(
-        self, ledger: Ledger, pending: Collection[str], stored: Mapping[str, Run]
+        self, ledger: Ledger, pending: Mapping[str, Run | None], stored: Mapping[str, Run]
     ) -> list[PendingStack]:
         """The stacks that hold the `pending` runs: first those in the ledger, then new ones."""
         earlier = ledger.stacks()
@@ -194,6 +195,8 @@ class Plan:
             name = names.get(identity) or folder_name(self._label(run), identity, taken)
             taken.add(name.lower())
             run.folder, run.started, run.commit = ledger.sweep / name, now, self._commit
+            if paused := pending.get(identity):
+                run.epochs, run.maximize = paused.epochs, paused.maximize
             require_no_link(run.folder, run.folder / ".hydra")
             return run
 

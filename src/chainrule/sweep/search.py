@@ -6,6 +6,7 @@ trials, is told their results at once, and goes on from where it was.
 
 import itertools
 import math
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -51,7 +52,9 @@ def grid(overrides: Sequence[Override]) -> list[list[str]]:
     """The Cartesian product. Of several overrides of one key, the last counts."""
     last = list({override.get_key_element(): override for override in overrides}.values())
     for override in filter(Override.is_interval_sweep, last):
-        raise UserError(f"{override.input_line} is an interval, which a grid cannot list. Add search=optuna.")
+        raise UserError(
+            f"{override.input_line} is an interval, which a grid cannot list. Add search=optuna or random."
+        )
     require_few_runs(math.prod(map(_count, last)), "grid")
     return BasicSweeper.split_arguments(last, None)[0]
 
@@ -62,6 +65,15 @@ class Dimension:
     spell: Callable[[Any], str] = str  # a draw as an override's value
     log: bool = False
     ordered: bool = True
+
+    def draw(self, uniform: float) -> Any:
+        """From a number in [0, 1)."""
+        if not self.ordered:
+            return self.edges[int(uniform * len(self.edges))]
+        low, high = self.edges
+        end = high + 1 if (whole := isinstance(low, int)) else high
+        value = low * (end / low) ** uniform if self.log else (1 - uniform) * low + uniform * end
+        return max(low, min(math.floor(value) if whole else value, high))
 
 
 def _interval(sweep: IntervalSweep, log: bool) -> Dimension:
@@ -140,6 +152,12 @@ class Space:
             for repeat in self.repeats
         ]
 
+    def draws(self, trials: int, seed: int) -> list[list[str]]:
+        """The jobs of random trials. More trials begin with the same ones, on any version of Python."""
+        uniform, dimensions = random.Random(seed).random, sorted(self.dimensions.items())
+        points = ({key: dimension.draw(uniform()) for key, dimension in dimensions} for _ in range(trials))
+        return [job for point in points for job in self.jobs(point)]
+
     def corners(self) -> list[list[str]]:
         """The jobs most likely to be refused: at every combination of edges or, if too many, at each edge."""
         edges = {key: dimension.edges for key, dimension in self.dimensions.items()}
@@ -151,20 +169,18 @@ class Space:
         return [self.jobs(corner)[0] for corner in corners] + self.jobs(corners[0])[1:]
 
 
-def _cost(repeats: list[Run]) -> float:
+def _cost(repeats: list[Run], order: Order | None) -> float:
     """In the order of the ranking. A diverged trial is the worst of all, which steers the sampler away."""
-    if any(run.status == "diverged" for run in repeats):
+    if order is None or any(run.status == "diverged" for run in repeats):
         return math.inf
-    order = Order(repeats)
     metric, loss = map(fmean, zip(*(order.key(run.metrics) for run in repeats), strict=True))
     return metric + 1e-9 * math.atan(loss)  # accuracies often tie, and the sampler goes by order alone
 
 
-def _describe(best: list[Run]) -> str:
-    if not best:
+def _describe(best: list[Run], order: Order | None) -> str:
+    if not best or order is None:
         return "none has finished"
-    metric = Order(best).metric
-    return f"best {metric} {fmean(run.metrics[metric] for run in best):.4g}"
+    return f"best {order.metric} {fmean(run.metrics.get(order.metric, math.nan) for run in best):.4g}"
 
 
 def _distribution(dimension: Dimension) -> Any:
@@ -176,7 +192,7 @@ def _distribution(dimension: Dimension) -> Any:
     return (IntDistribution if isinstance(low, int) else FloatDistribution)(low, high, dimension.log)
 
 
-def optuna_search(space: Space, config: Optuna, launch: Launch) -> list[Run]:
+def optuna_search(space: Space, config: Optuna, objective: str, launch: Launch) -> list[Run]:
     """Optuna's ask and tell, a batch of trials at a time."""
     optuna = import_extra("optuna", "optuna")
     repeats, runs = len(space.repeats), list[Run]()
@@ -191,16 +207,18 @@ def optuna_search(space: Space, config: Optuna, launch: Launch) -> list[Run]:
             done = min(first + config.batch, config.trials)
             trials = [study.ask(distributions) for _ in range(first, done)]
             runs += launch([job for trial in trials for job in space.jobs(trial.params)], len(runs))
+            finished = [run for run in runs if run.status == "finished"]
+            order = Order(finished, objective) if finished else None
             for number, trial in enumerate(trials, first):
                 own = runs[number * repeats : (number + 1) * repeats]
                 if not all(run.done for run in own):  # a failure says nothing of the values
                     study.tell(trial, state=optuna.trial.TrialState.FAIL)
                     continue
-                study.tell(trial, cost := _cost(own))
+                study.tell(trial, cost := _cost(own, order))
                 if cost < lowest:
                     lowest, best = cost, own
             if PROGRESS_LINES * first // config.trials < PROGRESS_LINES * done // config.trials:
-                print(f"{done:,} of {config.trials:,} trials: {_describe(best)}", flush=True)
+                print(f"{done:,} of {config.trials:,} trials: {_describe(best, order)}", flush=True)
     finally:
         optuna.logging.set_verbosity(verbosity)
     return runs

@@ -1,6 +1,7 @@
 """Bringing a sweep's folder to hold a finished run for each that the command asks for."""
 
 import logging
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -17,7 +18,7 @@ from chainrule.runs.checkpoint import BEST, is_intact
 from chainrule.runs.files import DamagedFile, read_json, write_json
 from chainrule.runs.identity import KnownCode, digest, identify, one_for_each_dataset, set_aside_if_outdated
 from chainrule.runs.results import write_results
-from chainrule.runs.run import Run, read_records
+from chainrule.runs.run import CURVES, Run, read_records
 from chainrule.sweep.app import Task, run_hydra
 from chainrule.sweep.execute import Pool
 from chainrule.sweep.plan import FORMAT, Ledger, PendingStack, Plan, after_all
@@ -43,10 +44,10 @@ def train(argv: Sequence[str], data: object = None) -> list[Run] | None:
         for sweep, batch in by_sweep(runs).items():
             sweep.upcoming = batch
 
-    def train_batch(runs: list[Run]) -> list[Run]:
+    def train_batch(runs: list[Run], until: int | None) -> list[Run]:
         batches = by_sweep(runs)
         for sweep, batch in batches.items():  # every folder's runs are checked before any trains
-            sweep.prepare(batch)
+            sweep.prepare(batch, until)
         records: dict[int, Run] = {}
         for sweep, batch in batches.items():
             sweep.train()
@@ -88,6 +89,8 @@ class Sweep:
         self.upcoming: list[Run] = []  # like those of later batches, and checked with the first that trains
         self.pool: Pool | None = None
         self._batch: dict[str, Run] = {}
+        self._until: int | None = None
+        self._began = 0.0  # later than every record from before this command
         self._plan: Plan | None = None
         # Runs that are to be trained again, with when their old record began. It stays until they start.
         self._outdated: dict[str, float] = {}
@@ -95,13 +98,14 @@ class Sweep:
         self._skipped = 0
         self._said: set[object] = set()
 
-    def prepare(self, runs: Sequence[Run]) -> None:
-        """Torch is imported only if there is work."""
+    def prepare(self, runs: Sequence[Run], until: int | None) -> None:
+        """The runs are to pause after the epoch `until`. Torch is imported only if there is work."""
         identify(runs, self._code)
-        self._batch = {run.identity: run for run in runs}
+        self._batch, self._until = {run.identity: run for run in runs}, until
         if not self.runs and (repeats := len(runs) - len(self._batch)):
             print(f"Skipping {counted(repeats, 'job')} with the same settings as another.")
         self._refresh()
+        self._began = self._began or after_all(self.records.values())
         stored = [self.records[run] for run in self._batch if run in self.records and run not in self.runs]
         self.runs |= self._batch
         redone = stored if runs[0].config.rerun else filter(_needs_redoing, stored)
@@ -140,6 +144,7 @@ class Sweep:
                 if self.runs[next(iter(pending))].config.rerun:
                     write_json(self._rerun_marker, FORMAT, self._outdated)
             for stack in stacks:
+                stack.until = self._until
                 stack.outdated = {run: self._outdated[run] for run in stack.members if run in self._outdated}
             if stacks and announce:
                 self._say(*self._plan.notes)
@@ -198,10 +203,14 @@ class Sweep:
     def _is_done(self, run: str) -> bool:
         return bool((record := self._current(run)) and record.done)
 
-    def _pending(self) -> dict[str, None]:
-        """In the batch's order. A run that has failed during this command is not tried again."""
+    def _pending(self) -> dict[str, Run | None]:
+        """In the batch's order, each with the record that it carries on from."""
         records = {run: self._current(run) for run in self._batch}
-        return {run: None for run, record in records.items() if not record or record.status == "interrupted"}
+        return {run: record for run, record in records.items() if not record or self._has_work(record)}
+
+    def _has_work(self, record: Run) -> bool:
+        has_just_failed = record.status == "failed" and record.started >= self._began
+        return not record.done and not has_just_failed and record.epochs < (self._until or math.inf)
 
     def _describe_data(self) -> None:
         """Say what was understood of it, and store which of the user's rows went where in each split."""
@@ -235,8 +244,11 @@ class Sweep:
 
 
 def _needs_redoing(record: Run) -> bool:
-    lost_its_weights = record.status == "finished" and not is_intact(record.folder / BEST)
-    return lost_its_weights or record.status == "failed"
+    """Whether it has lost its weights, or the curves that a search ranks it by."""
+    curves = record.folder / CURVES
+    if record.status == "finished" and not is_intact(record.folder / BEST):
+        return True
+    return bool(record.epochs) and not (curves.is_file() and curves.stat().st_size)
 
 
 def _make_latest(requested: list[Run], records: Collection[Run], objective: str, checked: bool) -> None:

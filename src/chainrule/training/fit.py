@@ -22,7 +22,7 @@ from chainrule.engine.runner import STEPS_PER_SEGMENT
 from chainrule.engine.stack import as_columns
 from chainrule.problem import METRICS
 from chainrule.progress import Progress
-from chainrule.runs.checkpoint import Checkpoint
+from chainrule.runs.checkpoint import LAST, Checkpoint
 from chainrule.runs.run import Run
 from chainrule.training.callbacks import configured_callbacks
 from chainrule.training.datamodule import Block, StackData
@@ -30,7 +30,7 @@ from chainrule.training.distributed import HandSyncedDDP
 from chainrule.training.metrics import baseline
 from chainrule.training.module import StackModule
 from chainrule.training.recorder import Recorder
-from chainrule.training.resume import LAST, Resume
+from chainrule.training.resume import Resume
 
 # Multiply-adds between two chances to stop for a signal: about a second's worth.
 BLOCK_PRODUCTS = {"cpu": 5e10, "cuda": 5e12}

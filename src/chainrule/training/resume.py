@@ -13,7 +13,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from chainrule import interrupts
-from chainrule.runs.checkpoint import load_tensors, save_tensors
+from chainrule.runs.checkpoint import LAST, load_tensors, save_tensors
 from chainrule.runs.files import DamagedFile
 from chainrule.runs.run import Run
 from chainrule.training.datamodule import Block
@@ -24,7 +24,6 @@ from chainrule.training.state import chosen
 log = logging.getLogger(__name__)
 
 FORMAT = 2
-LAST = "last.ckpt"  # a paused run's own state, from which it can join any stack
 
 Saved = dict[str, Any]
 

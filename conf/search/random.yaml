@@ -1,0 +1,6 @@
+# @package _global_
+search:
+  name: random
+
+hydra:
+  mode: MULTIRUN

@@ -46,6 +46,7 @@ MISTAKES = {
     "data=table data.path=caf\udce9.csv": "not valid UTF-8",
     "-m hydra.sweep.dir=wanted": "<output_dir>/<name>",
     "hydra.run.dir=wanted": "<output_dir>/<name>",
+    "model=module": "Give it one: model.net._target_=",
     "vars.width=3": "+vars.width=",
     "name=../outside": "one folder",
     "name=/tmp/outside": "one folder",

@@ -23,7 +23,7 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.basecontainer import BaseContainer
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from chainrule.config.check import GROUPS, unknown_key
 from chainrule.config.cluster import Halving, Optuna, Random
@@ -157,6 +157,8 @@ def _refusal(error: Exception) -> UserError:
                 f"For a file of your own, write: data=table data.path={option} data.target=COLUMN"
             )
         return UserError(f"There is no {group}={option}. {did_you_mean(option, error.options)}")
+    if isinstance(error, MissingMandatoryValue):
+        return UserError(f"{error.full_key} has no value. Give it one: {error.full_key}=...")
     if isinstance(error, OverrideParseException):
         return UserError(
             f"Cannot read {error.override}: {text.splitlines()[0]}.\n"

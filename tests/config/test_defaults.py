@@ -12,9 +12,10 @@ OPTIONS = [(path.parent.name, path.stem) for g in ("data", "model", "optim") for
 
 @pytest.mark.parametrize(("group", "option"), sorted(OPTIONS))
 def test_hydra_shows_every_key_and_configure_agrees(group, option):
-    (job,) = app.compose(f"{group}={option}")
+    values = {group: option} | ({"model.net._target_": "nets.Mine"} if option == "module" else {})
+    (job,) = app.compose(*(f"{key}={value}" for key, value in values.items()))
     assert flatten(job.composed, ["hydra"]).keys() == flatten(job.config.model_dump()).keys()
-    assert configure({group: option}) == job.config
+    assert configure(values) == job.config
 
 
 def test_a_named_option_wins_over_the_one_that_the_data_brings(compose):

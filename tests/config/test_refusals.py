@@ -81,5 +81,5 @@ def test_mistake(line, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("group", ["data", "model", "optim", "trainer"])
 def test_every_built_in_option_passes_the_schema(group, configs):
-    options = [Path(path).stem for path in (CONF / group).glob("*.yaml")]
+    options = [Path(path).stem for path in (CONF / group).glob("*.yaml") if "???" not in path.read_text()]
     assert len(configs(f"{group}={','.join(options)}")) == len(options) > 0

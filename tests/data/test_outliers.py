@@ -50,6 +50,7 @@ def test_honest_values_are_hardly_ever_far(name):
         (A, [999, 1e9, 2e9]),
         (A, [-999] * 300),
         (A[:20], [1e6]),
+        (A, 1e9 * (5 + B[:30])),
         (np.arange(400) % 5, [99] * 40),
         (np.arange(400) % 2, [999_999_999]),
         (np.exp(2 * A), [1e9]),

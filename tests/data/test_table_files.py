@@ -98,6 +98,12 @@ def test_batches_leave_no_seams(table, customers, assert_same, monkeypatch, spel
     assert_same(table(SPELLINGS[spelling](customers)), whole)
 
 
+def test_a_long_table_is_read_as_its_parts_are(table, customers):
+    keys = {"val_fraction": 0.0, "test_fraction": 0.0}
+    long = table(SPELLINGS["German"](pd.concat([customers] * 15)), **keys)
+    np.testing.assert_allclose(long.train.x[-80:], table(customers, **keys).train.x, atol=1e-5)
+
+
 def test_a_workbooks_cells_are_read_as_they_show(load, tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["tiny", "zip", "y"])

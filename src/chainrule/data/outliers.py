@@ -51,7 +51,7 @@ def _fences(usual: np.ndarray) -> tuple[float, float]:
         span, heaviness = max(abs(high), 1.0), 1.0
     else:
         span, inner = high - low, usual.item(-1 - tenth) - usual.item(tenth)
-        heaviness = max(1.0, span / (3 * inner))  # 1 for a normal distribution
+        heaviness = max(1.0, span / (3 * inner or span))  # 1 for a normal distribution
     gap = span * heaviness * (_RANGES + 50 / len(usual))
     return max(low - gap, -LARGEST), min(high + gap, LARGEST)
 
@@ -66,7 +66,11 @@ def _are_far(ordered: np.ndarray, distinct: np.ndarray, start: int, stop: int, i
     any_may_be_code = not is_target and len(usual) >= 10
     commonest = outside[counts[outside].argsort()[-_MOST_CODES:]]
     codes = [i for i in commonest if counts[i] > 1 and (any_may_be_code or is_code(distinct[i]))]
-    return counts[outside].sum() - counts[codes].sum() <= most_far(len(ordered))
+    # Rows in another unit would flatten the rest, so more of them are far than of values that are merely odd.
+    first, last = distinct[start], distinct[stop - 1]
+    would_flatten = not is_target and np.abs(distinct[outside] - first).min() > 1_000 * (last - first)
+    allowed = most_far(len(ordered)) * (5 if would_flatten else 1)
+    return counts[outside].sum() - counts[codes].sum() <= allowed
 
 
 def most_far(rows: int) -> float:

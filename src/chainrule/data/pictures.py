@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from chainrule.errors import UserError
+from chainrule.memory import core_limit
 from chainrule.phrases import listed
 
 T = TypeVar("T")
@@ -92,7 +93,7 @@ def decode(
             except _Damaged:
                 damaged.append(picture)
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:  # Pillow releases the interpreter while it decodes
+    with ThreadPoolExecutor(core_limit() or os.cpu_count()) as pool:  # Pillow releases the GIL to decode
         list(pool.map(fill, range(0, len(pictures), 64)))
     if len(damaged) == 1:
         raise UserError(f"{damaged[0]} is damaged, cut short or not an image. Replace or remove it.")

@@ -28,6 +28,8 @@ _MONTH = r"(?i)\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 
 def by_distinct(cells: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """`convert(cells)`, at the price of converting each distinct value once."""
+    if len(cells) < 1_000:  # finding them would cost more
+        return convert(cells.cast(pl.String))
     distinct = cells.drop_nulls().unique()
     if not 0 < len(distinct) <= len(cells) / 2:
         return convert(cells.cast(pl.String))
@@ -43,10 +45,11 @@ def category_keys(text: pl.Series) -> pl.Series:
     """One key for `Adelie`, `adelie` and `Adelie.`, and one for `7` and `7.0`."""
 
     def convert(text: pl.Series) -> pl.Series:
-        key = text.str.normalize("NFKC").str.replace_all(r"[\s\x00]+", " ").str.strip_chars()
+        key = pl.first().str.normalize("NFKC").str.replace_all(r"[\s\x00]+", " ").str.strip_chars()
         key = key.str.replace(r"^(-?\d+)\.0+$", "${1}").str.replace(r"(\w)\.$", "${1}")
         # In short codes the case carries meaning: letters, or genotypes such as Aa and AA.
-        return key.zip_with(key.str.len_chars() <= 2, key.str.to_lowercase())
+        key = pl.when(key.str.len_chars() <= 2).then(key).otherwise(key.str.to_lowercase())
+        return text.to_frame().select(key).to_series()
 
     return by_distinct(text, convert)
 

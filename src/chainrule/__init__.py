@@ -1,6 +1,7 @@
 """Train a whole Hydra sweep as one stacked network, with hand-written backpropagation."""
 
 # Each function imports what it needs, since torch takes seconds to import and `chainrule compare` must not.
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,8 +54,14 @@ def compose(*overrides: str) -> "list[Config]":
     return [run.config for run in app.compose(*overrides)]
 
 
-def load(path: str | Path, ensemble: int = 1) -> "Model":
-    """The kept weights of a run's folder, or the average of the best `ensemble` runs in a sweep's."""
-    from chainrule import inference
+def load(path: str | Path, ensemble: int | None = None, data: int = 1) -> "Model":
+    """The run in a run's folder. Of a sweep's, its ensemble or else its winner, which `description` names.
 
-    return inference.load(path, ensemble)
+    `ensemble` takes the mean of that many of the best runs instead. `data` is `chainrule compare`'s `--data`.
+    """
+    from chainrule.inference.serving import serve
+
+    served = serve(path, ensemble, data)
+    for warning in served.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return served.model

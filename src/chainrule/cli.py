@@ -87,14 +87,50 @@ def _compare(args: argparse.Namespace) -> None:
 def _predict(args: argparse.Namespace) -> None:
     from chainrule.inference.predict import is_stdout, predict_file
 
-    lines = predict_file(args.path, args.input, args.output, args.ensemble, args.keep, args.set)
+    options = args.ensemble, args.keep, args.set, args.data, args.threshold
+    lines = predict_file(args.path, args.input, args.output, *options)
     print(*lines, sep="\n", file=sys.stderr if is_stdout(args.output) else sys.stdout)
+
+
+def _evaluate(args: argparse.Namespace) -> None:
+    from chainrule.inference.evaluate import evaluate
+    from chainrule.inference.serving import serve
+
+    evaluation = evaluate(serve(args.path, args.ensemble, args.data), args.input, args.set, args.threshold)
+    folder = args.output.expanduser()
+    if not args.csv:
+        print(*evaluation.report(folder, args.importance), sep="\n")
+        return
+    if args.importance:
+        evaluation.importance(folder)
+    print(
+        *evaluation.notes,
+        *[f"Wrote the importances to {folder}"] * args.importance,
+        sep="\n",
+        file=sys.stderr,
+    )
+    print(evaluation.csv(), end="")
 
 
 def _export(args: argparse.Namespace) -> None:
     from chainrule.inference.export import export_onnx
 
-    print(*export_onnx(args.path, args.output), sep="\n")
+    print(*export_onnx(args.path, args.output, args.raw, args.ensemble, args.data), sep="\n")
+
+
+def _ensemble(args: argparse.Namespace) -> None:
+    from chainrule.inference.ensemble import pick_ensemble
+
+    print(*pick_ensemble(args.sweep, args.data, args.metric), sep="\n")
+
+
+def _threshold(text: str) -> float | str:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    if text.lower() != "f1":
+        raise argparse.ArgumentTypeError(f"{text} is neither f1 nor a probability from 0 to 1")
+    return "f1"
 
 
 def _count(text: str) -> int:
@@ -126,34 +162,52 @@ def _parser() -> argparse.ArgumentParser:
         form.add_argument(f"--{flag}", dest="markup", action="store_const", const=flag, help=text)
     compare.set_defaults(run=_compare)
 
-    predict = commands.add_parser("predict", help="apply a trained run to new rows")
-    export = commands.add_parser("export", help="write a trained run as ONNX")
-    for command, run, output in ((predict, _predict, "predictions.csv"), (export, _export, "model.onnx")):
-        command.add_argument("path", type=Path, help="a run's folder, or a sweep's for its best run")
-        command.add_argument("-o", "--output", type=Path, default=Path(output), help=f"default: {output}")
-        command.add_argument(
-            "--import",
-            dest="modules",
-            action="append",
-            default=[],
-            metavar="MODULE",
-            help="holds the run's own layers",
-        )
-        command.set_defaults(run=run)
-    predict.add_argument("input", type=Path, help="a table, an .npz file, an image or a folder of images")
-    predict.add_argument("--ensemble", type=_count, default=1, metavar="N", help="average the best N runs")
-    predict.add_argument(
-        "--keep", action="append", default=[], metavar="COLUMN", help="copy a column to the output"
-    )
-    predict.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="how to read the input, as data.decimal=comma",
-    )
+    _add_model_commands(commands)
     parser.set_defaults(commands=list(commands.choices))
     return parser
+
+
+def _add_model_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    ensemble = commands.add_parser("ensemble", help="pick runs greedily by their validation predictions")
+    ensemble.add_argument("sweep", type=Path, help="the sweep's folder")
+    ensemble.add_argument("--metric", help="the validation metric to pick by; default: the objective")
+    ensemble.set_defaults(run=_ensemble)
+
+    predict = commands.add_parser("predict", help="apply a trained model to new rows")
+    evaluate = commands.add_parser("evaluate", help="score a trained model on new labelled rows")
+    export = commands.add_parser("export", help="write a trained model as ONNX")
+    served = [
+        (predict, _predict, "predictions.csv"),
+        (evaluate, _evaluate, "evaluation"),
+        (export, _export, "model.onnx"),
+    ]
+    for command, run, output in served:
+        command.add_argument(
+            "path", type=Path, help="a run's folder, or a sweep's for its ensemble or winner"
+        )
+        command.add_argument("-o", "--output", type=Path, default=Path(output), help=f"default: {output}")
+        command.add_argument("--ensemble", type=_count, metavar="N", help="average the best N runs instead")
+        command.set_defaults(run=run)
+    for command in (ensemble, predict, evaluate, export):
+        command.add_argument(
+            "--data", type=_count, default=1, metavar="N", help="as compare numbers the data"
+        )
+        text = "holds the runs' own layers"
+        command.add_argument(
+            "--import", dest="modules", action="append", default=[], metavar="MODULE", help=text
+        )
+    for command in (predict, evaluate):
+        command.add_argument("input", type=Path, help="a table, an .npz file, an image or a folder of images")
+        text = "how to read the input, as data.decimal=comma"
+        command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=text)
+        text = "the probability that decides for the second class; f1 takes it from the validation rows"
+        command.add_argument("--threshold", type=_threshold, metavar="T|f1", help=text)
+    predict.add_argument(
+        "--keep", action="append", default=[], metavar="COLUMN", help="copy it to the output"
+    )
+    evaluate.add_argument("--csv", action="store_true", help="print the metrics as CSV, and nothing else")
+    evaluate.add_argument("--importance", action="store_true", help="shuffle each column, and score again")
+    export.add_argument("--raw", action="store_true", help="take raw columns, and prepare them in the graph")
 
 
 def _complete() -> int:

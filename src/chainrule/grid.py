@@ -15,8 +15,10 @@ from chainrule import interrupts
 from chainrule.config.classes import name_of
 from chainrule.config.defaults import configure
 from chainrule.config.schema import REPEATS
-from chainrule.data import datasets_in_memory, is_table
+from chainrule.data import Split, datasets_in_memory, is_table
 from chainrule.errors import UserError
+from chainrule.inference.selection import select
+from chainrule.inference.serving import resolve_starts
 from chainrule.model import Model
 from chainrule.progress import progress
 from chainrule.report.leaderboard import Leaderboard, finished
@@ -41,6 +43,7 @@ class Sweep:
 
     runs: list[Run]
     checkpoints: dict[str, Checkpoint]  # of those that finished, by identity
+    validation: dict[str, Split]  # each run's validation rows, as it prepared them
 
     def __repr__(self) -> str:
         return f"Sweep({len(self.checkpoints)} of {len(self.runs)} runs finished)"
@@ -60,11 +63,25 @@ class Sweep:
         """The run in this row of `results`, or the mean of several."""
         return self._model([self.runs[row] for row in rows])
 
-    def _model(self, runs: Sequence[Run]) -> Model:
+    def ensemble(self, metric: str | None = None) -> Model:
+        """Runs picked greedily by their validation or out-of-fold `metric`, by default the objective."""
+        if not finished(self.runs):
+            return self.best  # which says what became of them
+
+        def load(runs: list[Run]) -> tuple[list[Checkpoint], list[Split]]:
+            identities = [run.identity for run in runs]
+            return [self.checkpoints[each] for each in identities], [
+                self.validation[each] for each in identities
+            ]
+
+        selection = select(Leaderboard(self.runs), load, metric)
+        return self._model(selection.runs, selection.weights)
+
+    def _model(self, runs: Sequence[Run], weights: Sequence[int] | None = None) -> Model:
         for run in runs:
             if run.identity not in self.checkpoints:
                 raise UserError(f"The run {run.folder} {run.status}: {run.note}.")
-        return Model([self.checkpoints[run.identity] for run in runs])
+        return Model([self.checkpoints[run.identity] for run in runs], weights=weights)
 
 
 def _plain(value: Any) -> Any:
@@ -115,6 +132,7 @@ def fit(x: Any, y: Any, grid: Grid | None = None) -> Sweep:
             run.identity: run for run in (_run(p, "table" if is_table(x) else "arrays") for p in points)
         }.values()
     )
+    resolve_starts(runs, {})
     dataset_of = datasets_in_memory(x, y)
     hardware = find_hardware(runs[0].config)
     if len(hardware.devices) > 1:
@@ -133,4 +151,4 @@ def fit(x: Any, y: Any, grid: Grid | None = None) -> Sweep:
                 checkpoints |= {run.identity: each for run, each in zip(stack, kept, strict=True) if each}
     except interrupts.Interrupted:
         raise KeyboardInterrupt from None
-    return Sweep(runs, checkpoints)
+    return Sweep(runs, checkpoints, {run.identity: dataset_of(run.config).val for run in runs})

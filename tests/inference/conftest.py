@@ -10,7 +10,13 @@ import chainrule
 from chainrule.inference.predict import predict_file
 
 QUIET = ("logging.tensorboard=false", "logging.figures=false", "logging.monte_carlo=none")
-TARGETS = {"class": "plan", "amount": "spend", "amounts": "[spend,age]", "labels": "tag_*"}
+TARGETS = {
+    "class": "plan",
+    "binary": "tag_old",
+    "amount": "spend",
+    "amounts": "[spend,age]",
+    "labels": "tag_*",
+}
 
 
 @pytest.fixture(scope="package")
@@ -85,13 +91,15 @@ def on_photos(trained, home):
 def predict(tmp_path):
     """`chainrule predict` on a path, text or a DataFrame. Returns the output, and the printed lines."""
 
-    def run(folder, source, ensemble=1, keep=(), settings=(), **read):
+    def run(folder, source, ensemble=None, keep=(), settings=(), threshold=None, **read):
         if isinstance(source, pd.DataFrame):
             source = source.to_csv(index=False)
         if isinstance(source, str):
             (tmp_path / "new.csv").write_bytes(source.encode())
             source = tmp_path / "new.csv"
-        lines = predict_file(folder, source, tmp_path / "out.csv", ensemble, list(keep), settings)
+        lines = predict_file(
+            folder, source, tmp_path / "out.csv", ensemble, keep, settings, threshold=threshold
+        )
         return pd.read_csv(tmp_path / "out.csv", **read), "\n".join(lines)
 
     return run

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import polars as pl
 import yaml
 
@@ -14,31 +15,42 @@ from chainrule.data.files import existing
 from chainrule.data.new_rows import Kept
 from chainrule.data.targets import Targets
 from chainrule.errors import UserError
-from chainrule.inference import describe_runs, load
+from chainrule.inference.serving import serve
+from chainrule.inference.threshold import find_threshold
 from chainrule.model import Predictions
 from chainrule.phrases import counted
 from chainrule.runs.files import escape_formula, replacing
 
 
 def predict_file(
-    path: Path, source: Path, output: Path, ensemble: int, keep: list[str], settings: Sequence[str] = ()
+    path: Path,
+    source: Path,
+    output: Path,
+    ensemble: int | None = None,
+    keep: Sequence[str] = (),
+    settings: Sequence[str] = (),
+    data: int = 1,
+    threshold: float | str | None = None,
 ) -> list[str]:
     """Returns the lines to print. `settings` such as `data.decimal=comma` say how `source` is written."""
     source = existing(source)
     if output.expanduser().exists() and output.expanduser().samefile(source):
         raise UserError(f"-o {output} is the input. Name another file.")
-    form = dict(map(_setting, settings))
-    model = load(path, ensemble)
+    form, served = table_form(settings), serve(path, ensemble, data)
+    model, rule = served.model, find_threshold(served, threshold)
     notes: list[str] = []
     separator = "\t" if output.suffix.lower() == ".tsv" else ","
     written = 0
     with _opened(output) as file:
         for predictions, kept in model.predict_batches(source, form, list(dict.fromkeys(keep)), notes):
-            table = _table(predictions, kept, model.targets)
-            file.write(table.write_csv(include_header=not written, separator=separator).encode())
+            table = _with_kept(prediction_columns(rule.apply(predictions), model.targets), kept)
+            empty = '""' if table.width == 1 else ""  # readers skip an empty line
+            file.write(
+                table.write_csv(include_header=not written, separator=separator, null_value=empty).encode()
+            )
             written += table.height
     where = "standard output" if is_stdout(output) else output
-    return [*describe_runs(path, model), *notes, f"Wrote {counted(written, 'row')} to {where}"]
+    return [*served.lines, *rule.lines, *notes, f"Wrote {counted(written, 'row')} to {where}"]
 
 
 def is_stdout(output: Path) -> bool:
@@ -70,6 +82,11 @@ def _opened(output: Path) -> Iterator[BinaryIO]:
             yield file
 
 
+def table_form(settings: Sequence[str]) -> dict[str, object]:
+    """From the values of `--set`."""
+    return dict(map(_setting, settings))
+
+
 def _setting(text: str) -> tuple[str, object]:
     key, equals, value = text.partition("=")
     if not equals:
@@ -81,25 +98,34 @@ def _setting(text: str) -> tuple[str, object]:
     return key.removeprefix("data."), parsed
 
 
-def _table(predictions: Predictions, kept: Kept, targets: Targets) -> pl.DataFrame:
-    decisions = predictions.decisions.reshape(len(predictions.decisions), -1)
+def answer_columns(title: str, answers: np.ndarray, targets: Targets) -> pl.DataFrame:
+    """Decisions or true values in own labels, as `title` or, for several targets, `title_<target>`."""
     columns = {}
     for index, name in enumerate(targets.names):
-        values = pl.Series(decisions[:, index])
+        values = pl.Series(answers if answers.ndim == 1 else answers[:, index])
         if targets.task != "regression":
             values = pl.Series(map(escape_formula, targets.labels[index])).gather(values.cast(pl.UInt32))
-        columns["prediction" if len(targets.names) == 1 else f"prediction_{name}"] = values
+        columns[title if len(targets.names) == 1 else f"{title}_{name}"] = values
+    return pl.DataFrame(columns)
+
+
+def prediction_columns(predictions: Predictions, targets: Targets) -> pl.DataFrame:
+    """A row without scores has empty cells."""
+    table = answer_columns("prediction", predictions.decisions, targets)
     if predictions.probabilities is not None:
         names = targets.labels[0] if targets.task == "classification" else targets.names
-        columns |= {
-            f"p_{name}": pl.Series(p) for name, p in zip(names, predictions.probabilities.T, strict=True)
-        }
-    if clash := columns.keys() & kept.keys():
+        schema = [f"p_{name}" for name in names]
+        table = table.hstack(pl.from_numpy(predictions.probabilities, schema, orient="row"))
+    if (unscored := predictions.unscored).any():
+        table = table.select(pl.when(pl.Series(~unscored)).then(pl.all()).name.keep())
+    return table
+
+
+def _with_kept(table: pl.DataFrame, kept: Kept) -> pl.DataFrame:
+    if clash := set(table.columns) & kept.keys():
         raise UserError(f"--keep {min(clash)}: the output has a column of that name. Rename it in the input.")
-    carried = {
-        escape_formula(name): pl.Series(
-            [escape_formula(cell) if cell else None for cell in cells], dtype=pl.String
-        )
+    carried = [
+        pl.Series(escape_formula(name), [escape_formula(cell) if cell else None for cell in cells], pl.String)
         for name, cells in kept.items()
-    }
-    return pl.DataFrame(carried | columns)
+    ]
+    return pl.DataFrame([*carried, *table.get_columns()]) if carried else table

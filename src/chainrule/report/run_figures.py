@@ -35,15 +35,21 @@ def run_figures(runs: Sequence[Run], dataset_of: Callable[[Run], Dataset]) -> It
     actual, predicted = np.concatenate(truths), np.concatenate(decisions)
     rows, name = f"{'validation' if dataset.val else 'training'} rows", literal(run.folder.name, 56)
     caption = f"{len(actual):,} {rows}\n" + (f"the winner's {len(runs)} folds" if len(runs) > 1 else name)
+    yield from error_figures(actual, predicted, targets, caption)
+    if targets.task == "classification" and dataset.problem.input_shape == (2,):
+        title = f"Decision regions, and {len(split):,} {rows}\n{name}"
+        yield "decision_regions", _regions_in_own_units(model, split, title)
+
+
+def error_figures(
+    actual: np.ndarray, predicted: np.ndarray, targets: Targets, caption: str
+) -> Iterator[tuple[str, Figure]]:
     if targets.task == "regression":
         yield from _residual_figures(actual, predicted, targets, caption)
     elif targets.task == "multilabel":
         yield "confusion", _label_outcomes(actual > 0.5, predicted, targets.names, caption)
     else:
         yield "confusion", confusion_matrix(actual, predicted, targets.labels[0], caption)
-        if dataset.problem.input_shape == (2,):
-            title = f"Decision regions, and {len(split):,} {rows}\n{name}"
-            yield "decision_regions", _regions_in_own_units(model, split, title)
 
 
 def _regions_in_own_units(model: Model, split: Split, title: str) -> Figure:

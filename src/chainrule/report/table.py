@@ -35,9 +35,9 @@ def text_table(board: Leaderboard, rows: int) -> list[str]:
         f"{counted(len(board.runs), 'run')} of {counted(len(board.configs), 'config')}, "
         f"ranked by {board.metric}{' (mean ± standard deviation)' if repeated else ''}"
     )
-    table = _aligned(_columns(board, rows, board.keys))
+    table = aligned(_columns(board, rows, board.keys))
     if max(map(cell_len, table)) > WIDTH:
-        table = _aligned(_columns(board, rows, short_names(board.keys)))
+        table = aligned(_columns(board, rows, short_names(board.keys)))
     if (hidden := len(board.configs) - rows) > 0:
         table.append(f"{hidden:,} more: chainrule compare shows them with --top N or --csv.")
     return [title, "", *table]
@@ -100,7 +100,7 @@ def _padded(columns: list[list[str]]) -> list[tuple[str, ...]]:
     return list(zip(*padded, strict=True))
 
 
-def _aligned(columns: list[list[str]]) -> list[str]:
+def aligned(columns: list[list[str]]) -> list[str]:
     return ["  ".join(row).rstrip() for row in _padded(columns)]
 
 

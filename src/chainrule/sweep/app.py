@@ -31,6 +31,7 @@ from chainrule.config.defaults import CONF
 from chainrule.config.keys import flatten
 from chainrule.data import store_in_memory
 from chainrule.errors import UserError, did_you_mean
+from chainrule.inference.serving import resolve_starts
 from chainrule.runs.run import Run
 from chainrule.sweep.arguments import local_configs, parse, parser
 from chainrule.sweep.composer import Composer, current_run, full_config
@@ -301,4 +302,5 @@ def compose(*overrides: str) -> list[Run]:
         return batch
 
     run_hydra(["-m", *overrides, "search=grid"], Task(collect))
+    resolve_starts(runs, {})
     return runs

@@ -18,7 +18,7 @@ from chainrule.data.tables.parsing import DAY, by_distinct, category_keys
 from chainrule.errors import UserError
 from chainrule.phrases import counted, listed
 
-_CYCLES = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
+CYCLES = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
 _HEADINGS = {"number": "Numbers", "boolean": "Booleans", "date": "Dates", "category": "Categories"}
 _TOO_FEW_TO_JUDGE = 8
 _SERIAL_NAME = re.compile(
@@ -65,7 +65,7 @@ class Column:
             gaps |= self._far(values)
             features = [(np.where(gaps, self.fill, values) - self.mean) / self.scale]
             for cycle in self.cycles:
-                angle = 2 * np.pi * values / _CYCLES[cycle]
+                angle = 2 * np.pi * values / CYCLES[cycle]
                 features += [np.nan_to_num(np.sin(angle)), np.nan_to_num(np.cos(angle))]
         return [*features, gaps] if self.flags_missing else features
 
@@ -219,7 +219,7 @@ def _cycles(seconds: np.ndarray) -> list[str]:
         return ["day"]
     return [
         cycle
-        for cycle, period in _CYCLES.items()
+        for cycle, period in CYCLES.items()
         if np.ptp(seconds) >= period and np.ptp(seconds % period) > 0
     ]
 

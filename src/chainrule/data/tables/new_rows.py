@@ -1,5 +1,6 @@
 """New rows in a table, for a trained model."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from chainrule.config.data import TableFormat
 from chainrule.data.outliers import FarValues
 from chainrule.data.tables.cells import CellReader, Kind, Values, as_text
 from chainrule.data.tables.columns import named_batches
-from chainrule.data.tables.encoding import TableFeatures, UnseenValues
+from chainrule.data.tables.encoding import Column, TableFeatures, UnseenValues
 from chainrule.data.tables.formats import Batch, RawTable, frame_table, open_table
 from chainrule.errors import UserError
 from chainrule.phrases import counted, listed
@@ -50,8 +51,32 @@ def encoded_batches(
     rows: Any, features: Sequence[TableFeatures], form: TableFormat, keep: Sequence[str], notes: list[str]
 ) -> Iterator[tuple[list[np.ndarray], dict]]:
     for read, batch in read_batches(rows, features, form, {}, keep, notes):
-        raws = [{c.name: read[c.name, c.kind] for c in each.columns} for each in features]
-        yield [each.transform(raw) for each, raw in zip(features, raws, strict=True)], _kept(batch, keep)
+        yield transform_together(features, read), _kept(batch, keep)
+
+
+def transform_together(
+    features: Sequence[TableFeatures], read: Mapping[tuple[str, Kind], Values]
+) -> list[np.ndarray]:
+    """Each one's `transform`. Folds differ in a few rare categories, so a column's cells are matched once."""
+    known = defaultdict(set)
+    for each in features:
+        for column in each.columns:
+            if column.kind == "category":
+                known[column.name].update(column.categories)
+    flags = {}
+    for name, categories in known.items():
+        whole = Column(name, "category", flags_missing=True, categories=sorted(categories))
+        flags[name] = dict(zip(whole.feature_names(), whole.encode(read[name, "category"]), strict=True))
+
+    def encoded(column: Column) -> list[np.ndarray]:
+        if column.kind == "category":
+            return [flags[column.name][feature] for feature in column.feature_names()]
+        return column.encode(read[column.name, column.kind])
+
+    return [
+        np.array([feature for column in each.columns for feature in encoded(column)], np.float32).T
+        for each in features
+    ]
 
 
 def number_batches(

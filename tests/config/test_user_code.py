@@ -137,6 +137,11 @@ def test_a_file_that_was_edited_after_the_user_imported_it_is_refused(project, i
         ("K['a'][0]", "K = {'a': [#]}"),
         ("K[-1]", "import torch\nK = torch.ones(5000)\nK[2500] = #"),
         ("args.k", "import argparse\nargs = argparse.Namespace(k=#)"),
+        ("Kind.A.value", "import enum\nclass Kind(enum.Enum): A = #"),
+        (
+            "Cfg().k",
+            "from dataclasses import *\n@dataclass\nclass Cfg: k: int = field(default_factory=lambda: #)",
+        ),
         ("Settings.k", "class Settings: k = #"),
         ("act(x)", "import torch\nact = [0, torch.tanh, torch.cos][#]"),
     ],

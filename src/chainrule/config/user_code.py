@@ -14,6 +14,7 @@ import textwrap
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from enum import Enum
 from functools import cache, cached_property, partial, partialmethod
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -110,6 +111,16 @@ def _written_names(code: CodeType) -> set[tuple[bool, str]]:
     return written
 
 
+def _is_generated(key: str, member: Any, home: ModuleType) -> bool:
+    """Python adds members to classes, enums and dataclasses, and other ones in each version."""
+    if not key.startswith("_abc_") and not (key.startswith("_") and key.endswith("_")):
+        return False
+    if not isinstance(member, FunctionType) or key.startswith("__annotate"):
+        return True
+    in_own_text = not member.__code__.co_filename.startswith("<") or _source(home) is None
+    return not (in_own_text and member.__module__ == home.__name__)
+
+
 class UserCode:
     """The user's functions and values that can be reached from some named classes and functions."""
 
@@ -173,6 +184,8 @@ class UserCode:
         describe = partial(self._describe, home=home)
         if isinstance(value, bool | int | float | complex | str | bytes | range | slice | None):
             return repr(value)
+        if isinstance(value, Enum):
+            return describe([type(value), value.value])
         if isinstance(value, ModuleType):
             self._own(value.__name__)
             return value.__name__
@@ -227,8 +240,7 @@ class UserCode:
                 if _source(home) is not None:
                     self._not_in_files.discard(f"{name}.bases")
                 for key, member in vars(base).items():
-                    is_python_s = key.startswith(("__", "_abc_")) and not isinstance(member, FunctionType)
-                    if not is_python_s and key not in self._skipped and not key.startswith("__annotate"):
+                    if key not in self._skipped and not _is_generated(key, member, home):
                         self._note(name, key, member, home)
                         self._attributes.add(f"{name}.{key}")
 

@@ -9,6 +9,7 @@ from sklearn import metrics
 import chainrule
 from chainrule import UserError, cli
 from chainrule.inference.ensemble import pick_ensemble
+from chainrule.inference.evaluate import evaluate
 from chainrule.inference.selection import greedy_picks
 from chainrule.inference.serving import serve
 from chainrule.inference.threshold import best_f1, find_threshold
@@ -164,3 +165,20 @@ def test_a_threshold_decides(on_people, people, predict, home):
         predict(on_people().folder, people, threshold=0.5)
     with pytest.raises(SystemExit):
         cli.run(["predict", str(sweep.folder), str(home / "people.csv"), "--threshold", "nan"])
+
+
+@pytest.mark.parametrize(
+    ("metric", "options"),
+    [
+        ("mcc", ("objective=val/mcc", "+metrics.mcc={_target_:torchmetrics.MatthewsCorrCoef,task:binary}")),
+        ("auc", ("loss=hinge",)),
+    ],
+)
+def test_no_run_beats_the_ensemble_on_the_objective(on_people, people, tmp_path, metric, options):
+    sweep = on_people("binary", "seed=0,1,2", "optim.lr=0.001", *options)
+    folder = shutil.copytree(sweep.folder, tmp_path / "copy")
+    assert f"by val/{metric}" in pick_ensemble(folder)[0]
+    split = pd.read_csv(next(folder.glob("splits/*.csv")))
+    people.iloc[split.query("split == 'val'").row].to_csv(tmp_path / "val.csv", index=False)
+    score = evaluate(serve(folder), tmp_path / "val.csv").scores()[metric]
+    assert score >= sweep.results[f"val/{metric}"].max() - 1e-6

@@ -154,3 +154,14 @@ def test_another_spelling_scores_the_same(on_people, people, scores):
 def test_rows_without_usable_answers_are_refused(on_people, people, evaluate, change, message):
     status, printed = evaluate(on_people().folder, change(people))
     assert status == 1 and message in printed.err
+
+
+def test_rows_of_one_group_are_resampled_together(on_people, people, evaluate, tmp_path):
+    own = "+metrics.error={_target_:torchmetrics.MeanAbsoluteError}"
+    folder, widths = on_people("amount", "data.group=id", own).folder, []
+    for rows in (people, pd.concat([people] * 9), pd.concat([people] * 9).drop(columns="id")):
+        assert evaluate(folder, rows)[0] == 0
+        found = pd.read_csv(tmp_path / "out" / "new-metrics.csv", index_col=0)
+        np.testing.assert_allclose(found.loc["error"], found.loc["mae"], rtol=0.05)
+        widths.append(found.high.mae - found.low.mae)
+    np.testing.assert_allclose(widths, np.array([1, 1, 1 / 3]) * widths[0], rtol=0.15)

@@ -7,12 +7,10 @@ from pathlib import Path
 import polars as pl
 
 from chainrule.data import Split
-from chainrule.data.targets import Targets
 from chainrule.errors import UserError
 from chainrule.inference.held_out import HeldOut, held_out, pooled, stored_datasets
-from chainrule.inference.outcomes import Outcomes
 from chainrule.inference.predict import prediction_columns
-from chainrule.inference.selection import Selection, select
+from chainrule.inference.selection import Selection, scores_of, select
 from chainrule.inference.serving import ensemble_path, passed_over, write_ensemble
 from chainrule.model import Model, Predictions
 from chainrule.model.members import decide
@@ -50,21 +48,24 @@ def pick_ensemble(sweep: Path, data: int = 1, metric: str | None = None) -> list
     write_whole(path.with_suffix(".csv"), _out_of_fold_table(selection.out_of_fold, model).encode())
     write_ensemble(sweep, board, {run.identity: n for run, n in zip(runs, selection.weights, strict=True)})
 
+    def scores(split: str, rows: HeldOut) -> dict[str, float]:
+        values = scores_of(rows.beliefs[None], rows, checkpoints[best[0].identity], selection.metric)
+        return {f"{split}/{name}": float(value) for name, value in values.items()}
+
     def tested(runs: Sequence[Run], weights: list[int] | None = None) -> dict[str, float]:
         if not all(splits := [tests[run.identity] for run in runs]):
             return {}
         parts = held_out([checkpoints[run.identity] for run in runs], splits)
-        return _scores("test", pooled(parts, weights), model.targets)
+        # A run's record has the last word, but may lack a metric, as the first release's lack AUC.
+        return scores("test", pooled(parts, weights)) | (runs[0].metrics if len(runs) == 1 else {})
 
-    rows = {
-        "ensemble": _scores("val", selection.out_of_fold, model.targets) | tested(runs, selection.weights)
-    }
-    validated, single = _scores("val", selection.validation[0], model.targets), board.order.sorted(best)[0]
-    # Its record has the last word, but may lack a metric, as the first release's lack AUC.
-    rows["best single run"] = validated | tested([single]) | single.metrics
-    if len(best) > 1:  # one fold's validation score would be of other rows
-        own = {tag: value for tag, value in rows.pop("best single run").items() if tag.startswith("test/")}
-        rows |= {f"best config, on {len(best)} folds": validated | tested(best), "best single run": own}
+    rows = {"ensemble": scores("val", selection.out_of_fold) | tested(runs, selection.weights)}
+    single, winner = board.order.sorted(best)[0], scores("val", selection.validation[0]) | tested(best)
+    if len(best) == 1:
+        rows["best single run"] = winner
+    else:  # one fold's validation score would be of other rows
+        own = {tag: value for tag, value in tested([single]).items() if tag.startswith("test/")}
+        rows |= {f"best config, on {len(best)} folds": winner, "best single run": own}
     kind = "out-of-fold" if len(best) > 1 else "validation"
     return [
         *_picks_lines(selection),
@@ -79,11 +80,6 @@ def pick_ensemble(sweep: Path, data: int = 1, metric: str | None = None) -> list
         f"Wrote {path}, which predict, evaluate and export now take",
         f"Wrote {path.with_suffix('.csv')}, with its {kind} predictions",
     ]
-
-
-def _scores(split: str, rows: HeldOut, targets: Targets) -> dict[str, float]:
-    values = Outcomes.of_beliefs(rows.beliefs[None], rows.truth, rows.weights, targets).values()
-    return {f"{split}/{name}": value for name, value in values.items()}
 
 
 def _picks_lines(selection: Selection) -> list[str]:

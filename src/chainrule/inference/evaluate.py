@@ -1,21 +1,22 @@
 """`chainrule evaluate`: a model's scores on new labelled rows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
+from torch import Tensor
 
 from chainrule.config.schema import Logging
 from chainrule.data.files import existing
 from chainrule.errors import UserError
 from chainrule.inference import breakdown
 from chainrule.inference.labelled import Labelled, read_labelled
-from chainrule.inference.outcomes import CONFIDENCE, Outcomes
+from chainrule.inference.outcomes import CONFIDENCE, FEWEST_RESAMPLES, Outcomes, intervals
 from chainrule.inference.predict import table_form
 from chainrule.inference.serving import Served
 from chainrule.inference.threshold import Threshold, find_threshold
@@ -46,20 +47,29 @@ class Evaluation:
     def outcomes(self) -> Outcomes:
         return Outcomes.of(self.served.model, self.predictions, self.rows.truth, self.rows.weights)
 
-    def scores(self, intervals: bool) -> dict[str, tuple[float, ...]]:
-        """Each metric's value, then the ends of its interval if asked."""
-        model, groups = self.served.model, self.rows.groups
-        bounds = self.outcomes.intervals(groups) if intervals else {}
-        scores = {name: (value, *bounds.get(name, ())) for name, value in self.outcomes.values().items()}
+    @cached_property
+    def _own_metrics(self) -> Callable[..., dict[str, Tensor]] | None:
+        first = self.served.model.checkpoints[0]
+        own = first.config.metrics
+        return partial(self.outcomes.own_metrics, first.problem, own) if own else None
+
+    def scores(self) -> dict[str, float]:
+        scores, model = self.outcomes.values(), self.served.model
         if model.votes and len(model.checkpoints) > 1:  # shares of a vote are no probabilities
             del scores["loss"]
-        if own := model.checkpoints[0].config.metrics:
-            scores |= self.outcomes.own_metrics(model.checkpoints[0].problem, own, groups, intervals)
-        return scores
+        own = self._own_metrics() if self._own_metrics else {}
+        return scores | {name: float(value) for name, value in own.items()}
+
+    def with_intervals(self) -> pl.DataFrame:
+        outcomes, groups = self.outcomes, self.rows.groups
+        bounds = intervals(outcomes.metrics, outcomes.resamples(groups))
+        if self._own_metrics:
+            bounds |= intervals(self._own_metrics, outcomes.resamples(groups, FEWEST_RESAMPLES))
+        found = [(name, value, *bounds[name]) for name, value in self.scores().items()]
+        return pl.DataFrame(found, ["metric", "value", "low", "high"], orient="row").fill_nan(None)
 
     def csv(self) -> str:
-        scores = {name: value for name, (value,) in self.scores(intervals=False).items()}
-        return pl.DataFrame([scores]).fill_nan(None).write_csv()
+        return pl.DataFrame([self.scores()]).fill_nan(None).write_csv()
 
     def importance(self, folder: Path) -> tuple[pl.DataFrame, str]:
         """The table, which is written too, and its metric: the runs' objective, where these rows have it."""
@@ -75,9 +85,7 @@ class Evaluation:
         from chainrule.inference.figures import importance_figure
         from chainrule.report.figures import save_figures
 
-        targets = self.served.model.targets
-        found = [(name, *values) for name, values in self.scores(intervals=True).items()]
-        scores = pl.DataFrame(found, ["metric", "value", "low", "high"], orient="row").fill_nan(None)
+        targets, scores = self.served.model.targets, self.with_intervals()
         outputs = breakdown.by_output(self.outcomes, self.predictions, targets)
         worst, mistakes = breakdown.worst_mistakes(self.rows, self.predictions, targets, MISTAKES)
         kind = "targets" if targets.task == "regression" else "classes"

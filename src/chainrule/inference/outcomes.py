@@ -1,6 +1,6 @@
 """Answers beside the truth, scored by the code that scores training, with bootstrap intervals."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -17,8 +17,10 @@ from chainrule.model.members import decide, logits_of
 from chainrule.nn.losses import BinaryCrossEntropy, CrossEntropy, Loss, Quadratic
 from chainrule.problem import Problem
 
+OwnMetrics = dict[str, dict[str, Any]]  # as in `Config.metrics`
+
 CONFIDENCE = 0.95
-_RESAMPLES = (200, 1000)  # the fewest and the most
+FEWEST_RESAMPLES, MOST_RESAMPLES = 200, 1000
 _RESAMPLED_ROWS = 10**7  # in all, as far as those limits allow
 _OF_A_MEAN = {"classification": CrossEntropy, "multilabel": BinaryCrossEntropy, "regression": Quadratic}
 
@@ -99,42 +101,33 @@ class Outcomes:
         """Of the first set of answers."""
         return {name: float(value[0]) for name, value in self.metrics().items()}
 
-    def resamples(self, groups: np.ndarray | None = None, most: int = _RESAMPLES[1]) -> Iterator[Tensor]:
+    def resamples(self, groups: np.ndarray | None = None, most: int = MOST_RESAMPLES) -> Iterator[Tensor]:
         """(R, B) counts, a few resamples at a time. Rows of one group are drawn together."""
         rows, generator = self.weights.shape[1], np.random.default_rng(0)
         groups = np.arange(rows) if groups is None else groups
-        units, total = groups.max() + 1, min(most, max(_RESAMPLES[0], _RESAMPLED_ROWS // rows))
+        units, total = groups.max() + 1, min(most, max(FEWEST_RESAMPLES, _RESAMPLED_ROWS // rows))
         for block in blocks(total, (self.decided.numel() + self.problem.outputs,)):
             draws = generator.integers(0, units, (len(range(total)[block]), units))
             yield torch.from_numpy(np.stack([np.bincount(draw, minlength=units)[groups] for draw in draws]))
 
-    def intervals(self, groups: np.ndarray | None = None) -> dict[str, tuple[float, float]]:
-        found = [self.metrics(counts) for counts in self.resamples(groups)]
-        return {name: _percentiles(torch.cat([each[name] for each in found])) for name in found[0]}
-
     def own_metrics(
-        self, problem: Problem, own: dict[str, dict[str, Any]], groups: np.ndarray | None, intervals: bool
-    ) -> dict[str, tuple[float, ...]]:
-        """The user's torchmetrics, each with its interval if asked."""
+        self, problem: Problem, own: OwnMetrics, counts: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """The user's torchmetrics, as `metrics` gives ours. `problem` has the targets' scale."""
         from chainrule.training.metrics import Scorer
 
-        scorer = Scorer([problem], own)
-
-        def score(counts: Tensor) -> dict[str, Tensor]:
-            rows = torch.repeat_interleave(counts)
+        scorer, found = Scorer([problem] * len(self.scores), own), []
+        for rows in [slice(None)] if counts is None else map(torch.repeat_interleave, counts):
             scorer.update(self.loss, self.scores[..., rows], self.learned[..., rows], self.weights[..., rows])
-            return scorer.collect("")
+            found.append(scorer.collect("own"))
+        return {name: torch.cat([each[f"own/{name}"] for each in found]) for name in own}
 
-        whole = score(torch.ones(self.weights.shape[1], dtype=torch.long))
-        batches = self.resamples(groups, _RESAMPLES[0]) if intervals else ()
-        found = [score(counts) for batch in batches for counts in batch]
-        return {
-            name: (
-                float(whole[f"/{name}"]),
-                *(_percentiles(torch.cat([each[f"/{name}"] for each in found])) if found else ()),
-            )
-            for name in own
-        }
+
+def intervals(
+    score: Callable[[Tensor], dict[str, Tensor]], resamples: Iterator[Tensor]
+) -> dict[str, tuple[float, float]]:
+    found = list(map(score, resamples))
+    return {name: _percentiles(torch.cat([each[name] for each in found])) for name in found[0]}
 
 
 def _percentiles(values: Tensor) -> tuple[float, float]:

@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
-from chainrule.data import Preprocessor, Split
+from chainrule.data import Split, Targets
 from chainrule.data.preprocessor import blocks
 from chainrule.errors import UserError
 from chainrule.inference.held_out import HeldOut, held_out, pooled
 from chainrule.inference.outcomes import Outcomes
 from chainrule.memory import require_memory
 from chainrule.phrases import counted
-from chainrule.problem import higher_is_better, objective_name
+from chainrule.problem import TWO_CLASS_METRICS, objective_name
 from chainrule.report.leaderboard import Leaderboard, Repeats, finished
 from chainrule.runs.checkpoint import Checkpoint
 from chainrule.runs.run import Run
@@ -110,8 +111,8 @@ def select(
         notes.append(f"Left out: all but the best {len(candidates)} of {len(comparable):,} candidates")
 
     checkpoints, splits = load([run for candidate in candidates for run in candidate])
-    targets, folds = Preprocessor.from_plain(checkpoints[0].preparation).targets, len(candidates[0])
-    needed = 3 * 8 * targets.outputs * sum(map(len, splits))  # by run, by candidate, and as one array
+    outputs, folds = checkpoints[0].problem.outputs, len(candidates[0])
+    needed = 3 * 8 * outputs * sum(map(len, splits))  # by run, by candidate, and as one array
     require_memory(
         needed, "These runs' validation predictions", "Average the best with predict --ensemble N."
     )
@@ -123,21 +124,29 @@ def select(
             "These runs differ in their validation rows. Average the best with predict --ensemble N."
         )
 
-    def metrics(beliefs: np.ndarray) -> dict[str, Any]:
-        return Outcomes.of_beliefs(beliefs, first.truth, first.weights, targets).metrics()
-
-    known = metrics(first.beliefs[None])
-    name = objective_name(metric, known) if metric else board.metric.partition("/")[2]
-    if name not in known:
-        notes.append(f"{board.metric} is a metric of your own, so the loss picks in its place")
-        name = "loss"
+    known = [*scores_of(first.beliefs[None], first, checkpoints[0], ""), *checkpoints[0].config.metrics]
+    name = objective_name(metric or board.metric, known)
+    sign = -1 if board.order.maximizes(name) else 1
 
     def costs(beliefs: np.ndarray) -> list[tuple[float, ...]]:
         """The loss breaks ties. Rounding keeps a mean of copies from beating the one run."""
-        values = metrics(beliefs)
-        pair = (-values[name] if higher_is_better(name) else values[name], values["loss"])
-        columns = (each.nan_to_num(np.inf).tolist() for each in pair)
+        values = scores_of(beliefs, first, checkpoints[0], name)
+        columns = (each.nan_to_num(np.inf).tolist() for each in (sign * values[name], values["loss"]))
         return [tuple(float(f"{value:.6g}") for value in row) for row in zip(*columns, strict=True)]
 
-    counts = greedy_picks(np.stack([each.beliefs for each in validation]), costs)
+    beliefs = np.stack([each.beliefs for each in validation])
+    counts = greedy_picks(beliefs, costs)
+    # A run without probabilities only votes in a mean. Alone, its scores order the rows, and may do better.
+    if folds == 1 and name in TWO_CLASS_METRICS:
+        ((cost, _),) = costs(np.average(beliefs, 0, counts)[None])
+        alone = [run.metrics.get(f"val/{name}", 0.0) for (run,) in candidates]
+        if max(alone) > 1e-4 - cost:
+            counts = (np.arange(len(alone)) == np.argmax(alone)).astype(int)
     return Selection(candidates, counts.tolist(), name, validation, notes)
+
+
+def scores_of(beliefs: np.ndarray, rows: HeldOut, like: Checkpoint, objective: str) -> dict[str, Tensor]:
+    """Of (sets, rows, outputs) beliefs: our metrics, and the `objective` where that is the user's own."""
+    outcomes = Outcomes.of_beliefs(beliefs, rows.truth, rows.weights, Targets(**like.preparation["targets"]))
+    own = {name: entry for name, entry in like.config.metrics.items() if name == objective}
+    return outcomes.metrics() | (outcomes.own_metrics(like.problem, own) if own else {})

@@ -20,7 +20,7 @@ from chainrule.nn.losses import Loss
 from chainrule.runs.checkpoint import Checkpoint
 
 # A stack pads each run to its widest, so runs share one only within this factor of their weights' number.
-_SIZE_RATIO = 2
+_SIZE_RATIO = 1.5
 
 
 @dataclass(frozen=True)

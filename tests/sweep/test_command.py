@@ -22,6 +22,7 @@ from hypothesis import strategies as st
 import chainrule
 from chainrule import UserError, cli
 from chainrule.engine.stack import Stack
+from chainrule.nn.optimizers import AdamW
 from chainrule.runs.identity import folder_name, label
 from chainrule.runs.run import read_records
 
@@ -149,14 +150,14 @@ def test_a_failing_stack_lets_the_others_finish(sweep, monkeypatch, capsys):
     step = Stack.step
 
     def failing(self, *batch):
-        if self.weights["linear1.bias"].shape[1] == 9:
+        if isinstance(self.optimizer, AdamW):
             raise ZeroDivisionError("no luck")
         step(self, *batch)
 
     line = [
         "train",
         "-m",
-        "model.hidden=[9],[8]",
+        "optim=adamw,sgd",
         "seed=0,1",
         f"output_dir='{sweep.parent}'",
         "name=sweep",

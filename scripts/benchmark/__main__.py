@@ -2,10 +2,11 @@
 
 import argparse
 import importlib.util
+import math
 import os
 import platform
 import tempfile
-from functools import partial
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
@@ -15,9 +16,9 @@ import torch
 from contenders import OURS, Contenders
 from convolutions import FORMS, time_forms
 from limits import measure_limits, work_of
-from workloads import MAIN, WIDE, Workload
+from workloads import FIRST, MAIN, WIDE, Workload
 
-PARTS = ("whole", "steady", "wide", "auto", "logging", "commands", "convolutions")
+PARTS = ("first", "folds", "steady", "wide", "auto", "logging", "commands", "convolutions")
 
 
 def row(*cells: object) -> None:
@@ -60,28 +61,37 @@ class Report:
             if title in (self.args.only or workloads)
         ]
 
-    def whole(self) -> None:
-        workload, cache = self._sized(MAIN["digits"]), {"TORCHINDUCTOR_CACHE_DIR": str(self.scratch / "cold")}
-        time_ours = {
-            choice: partial(self.timer.command, workload, 30, f"trainer.compile={choice}", **cache)
-            for choice in ("auto", "true")
-        }
-        first = {choice: command() for choice, command in time_ours.items()}
-        ours, jobs = {choice: [] for choice in time_ours}, []
-        for _ in range(self.args.rounds):
-            for choice, command in time_ours.items():
-                ours[choice].append(command().whole)
-            jobs.append(self.timer.peer("lightning", workload, 30).whole)
-        runs, job = first["auto"].run_epochs // 30, median(jobs)
-        table(
-            "compile", "Lightning, one job", f"Lightning, {runs} jobs", "chainrule", "first command", "ratio"
-        )
-        for choice, times in ours.items():
-            seconds = job, runs * job, median(times), first[choice].whole
-            row(choice, *(f"{each:.4g} s" for each in seconds), f"{runs * job / median(times):.0f}×")
+    def first(self) -> None:
+        """Whole commands with default settings and an empty compile cache."""
+        table("workload", "runs", "chainrule", "loop", "ratio", "Lightning", "ratio")
+        for title, workload in self._chosen(FIRST):
+            ours = [self.timer.first_command(workload, workload.long) for _ in range(self.args.rounds)]
+            seconds, runs = median(each.whole for each in ours), ours[0].run_epochs // workload.long
+            cells = [f"{seconds:.1f} s ({ours[0].accuracy:.0%})"]
+            for name in ("loop", "lightning"):
+                if name in self.args.without:
+                    cells += ["", ""]
+                    continue
+                brief = name == "lightning" and title == "shapes"  # 72 whole jobs take many minutes
+                peer = self.timer.script(name, replace(workload, short=2) if brief else workload, runs)
+                cells += [f"{peer.whole:.1f} s ({peer.accuracy:.0%})", f"{peer.whole / seconds:.1f}×"]
+            row(title, runs, *cells)
+
+    def folds(self) -> None:
+        seeds = Workload("digits", "optim.lr=0.01,0.03 model.dropout=0.2", 10, 30, 30)
+        folds = replace(seeds, seeds=1, overrides=f"{seeds.overrides} data.folds=10 data.fold=range(10)")
+        rounds = [
+            [self.timer.first_command(each, 30).whole for each in (folds, seeds)]
+            for _ in range(self.args.rounds)
+        ]
+        seconds = [median(times) for times in zip(*rounds, strict=True)]
+        table("10 folds × 2 rates", "10 seeds × 2 rates", "ratio")
+        row(*(f"{each:.1f} s" for each in seconds), f"{seconds[0] / seconds[1]:.2f}")
 
     def steady(self) -> None:
-        self._side_by_side(MAIN, ["chainrule", "autograd", "lightning", "loop", "vmap", "jax", "tuned_vmap"])
+        self._side_by_side(
+            MAIN, ["chainrule", "compiled", "autograd", "lightning", "loop", "vmap", "jax", "tuned_vmap"]
+        )
 
     def wide(self) -> None:
         self._side_by_side(WIDE, ["chainrule", "one by one", "loop"])
@@ -96,17 +106,19 @@ class Report:
             fastest = min(peers, key=lambda name: first[name].epoch)
             # Only those that decide a ratio are timed again.
             close = [name for name in peers if name == "loop" or first[name].epoch < 2 * first[fastest].epoch]
-            again = [name for name in names if name in ("chainrule", "one by one", *close)]
+            again = [name for name in names if name in ("chainrule", "compiled", "one by one", *close)]
             rounds = [first] + [
                 {name: self.timer.steady(name, workload) for name in again}
                 for _ in range(self.args.rounds - 1)
             ]
             epoch = {name: median(each[name].epoch for each in rounds if name in each) for name in names}
             cells = [f"{epoch[name] * 1e3:.4g} ({first[name].accuracy:.0%})" for name in names]
-            cells[0] += ", compiled" * first["chainrule"].compiled
             fastest = min(peers, key=epoch.__getitem__)
             flops, traffic = work_of(self.timer.arguments(workload))
-            arithmetic, ours = flops / self.limits.flops, epoch["chainrule"]
+            arithmetic, ours = (
+                flops / self.limits.flops,
+                min(epoch["chainrule"], epoch.get("compiled", math.inf)),
+            )
             shares = arithmetic / ours, max(arithmetic, traffic / self.limits.bandwidth) / ours
             row(
                 title,
@@ -116,16 +128,14 @@ class Report:
             )
 
     def auto(self) -> None:
-        table("workload", "epochs", "auto", "true", "false", "auto over the better")
+        table("workload", "epochs", "auto, empty cache", "false", "ratio")
         for title, workload in self._chosen(MAIN):
-            self.timer.command(workload, 1, "trainer.compile=true")
-            for epochs, rounds in ((workload.short, self.args.rounds), (workload.long, 1)):
-                choices = [f"trainer.compile={choice}" for choice in ("auto", True, False)]
-                times = [
-                    [self.timer.command(workload, epochs, c).whole for c in choices] for _ in range(rounds)
-                ]
-                auto, *fixed = map(median, zip(*times, strict=True))
-                row(title, epochs, *(f"{each:.2f} s" for each in (auto, *fixed)), f"{auto / min(fixed):.2f}")
+            for epochs in self.args.epochs or (workload.short, workload.long, 10 * workload.long):
+                auto, eager = (
+                    self.timer.first_command(workload, epochs, f"trainer.compile={choice}").whole
+                    for choice in ("auto", False)
+                )
+                row(title, epochs, f"{auto:.1f} s", f"{eager:.1f} s", f"{auto / eager:.2f}")
 
     def logging(self) -> None:
         table("workload, 30 epochs", "training", "logging and checkpoints in it", "the summary after it")
@@ -159,6 +169,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", metavar="WORKLOAD")
     parser.add_argument("--without", nargs="+", default=[], metavar="CONTENDER")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--epochs", nargs="+", type=int, help="of the part `auto`")
     parser.add_argument("--rounds", type=int, default=3)
     for name in ("--mnist", "--fashion"):
         parser.add_argument(name, type=os.path.abspath, metavar="ROOT", help="default: download")

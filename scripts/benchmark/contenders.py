@@ -12,7 +12,14 @@ from statistics import fmean
 
 from workloads import Workload
 
-OURS = {"chainrule": [], "autograd": ["backprop=autograd"], "one by one": ["trainer.max_stack=1"]}
+HERE = Path(__file__).parent  # where the command finds nets.py
+OURS = {
+    "chainrule": ["trainer.compile=false"],
+    "compiled": ["trainer.compile=true"],
+    "autograd": ["trainer.compile=false", "backprop=autograd"],
+    "one by one": ["trainer.compile=false", "trainer.max_stack=1"],
+}
+STARTS = {"loop": "import torch; torch.optim.SGD([torch.ones(1)])", "lightning": "import lightning"}
 # chainrule has glibc keep freed memory, so the peers are given the same.
 KEEP_MEMORY = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**30))
 
@@ -22,14 +29,13 @@ class Timing:
     whole: float  # seconds
     epoch: float  # seconds per run and epoch
     accuracy: float
-    compiled: bool = False
     run_epochs: int = 0  # that a command trained, over all its runs
 
 
 class Contenders:
     def __init__(self, device: str, roots: dict[str, str | None], scratch: Path) -> None:
         self.device, self.roots, self.scratch = device, roots, scratch
-        self._compiles: dict[tuple[str, ...], bool] = {}
+        self._warm: set[tuple[str, ...]] = set()
         self._commands = 0
 
     def arguments(self, workload: Workload) -> list[str]:
@@ -43,7 +49,9 @@ class Contenders:
             f"trainer.max_epochs={epochs}",
         ]
         line = [sys.executable, "-m", "chainrule", "train", "-m", *self.arguments(workload), *extra, *where]
-        return subprocess.Popen(line, stdout=subprocess.PIPE, text=True, env=os.environ | environment)
+        return subprocess.Popen(
+            line, stdout=subprocess.PIPE, text=True, env=os.environ | environment, cwd=HERE
+        )
 
     def command(self, workload: Workload, epochs: int, *extra: str, **environment: str) -> Timing:
         """One whole `chainrule train`, with default logging and checkpoints, in a new folder."""
@@ -58,26 +66,28 @@ class Contenders:
             seconds, seconds / run_epochs, fmean(float(row["val/acc"]) for row in rows), run_epochs=run_epochs
         )
 
-    def _auto_compiles(self, workload: Workload, extra: list[str]) -> bool:
-        """What `auto` picks for the long training, from the line that announces it."""
-        with self._start(workload, workload.long, *extra) as process:
-            announcement = next(line for line in process.stdout if line.startswith("Training"))
-            process.kill()
-        return "compiled" in announcement
+    def first_command(self, workload: Workload, epochs: int, *extra: str) -> Timing:
+        cache = str(self.scratch / f"empty{self._commands}")
+        return self.command(workload, epochs, *extra, TORCHINDUCTOR_CACHE_DIR=cache)
 
     def _ours(self, workload: Workload, extra: list[str]) -> Timing:
-        key = (*self.arguments(workload), *extra)
-        if key not in self._compiles:
-            self._compiles[key] = self._auto_compiles(workload, extra)
-            if self._compiles[key]:  # warm the cache
-                self.command(workload, 1, *extra, "trainer.compile=true")
-        lengths, fixed = (workload.short, workload.long), f"trainer.compile={self._compiles[key]}"
-        short, long = (self.command(workload, epochs, *extra, fixed) for epochs in lengths)
+        if extra == OURS["compiled"] and (key := tuple(self.arguments(workload))) not in self._warm:
+            self._warm.add(key)
+            self.command(workload, 1, *extra)
+        short, long = (self.command(workload, epochs, *extra) for epochs in (workload.short, workload.long))
         epoch = (long.whole - short.whole) / (long.run_epochs - short.run_epochs)
-        return Timing(long.whole, epoch, long.accuracy, self._compiles[key])
+        return Timing(long.whole, epoch, long.accuracy)
+
+    def script(self, name: str, workload: Workload, runs: int) -> Timing:
+        """A peer's whole script, scaled up from one run of each architecture."""
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-c", STARTS[name]], check=True)
+        start_up, job = time.perf_counter() - started, self.peer(name, workload, workload.short)
+        seconds = start_up + runs * (job.whole + (workload.long - workload.short) * job.epoch)
+        return Timing(seconds, job.epoch, job.accuracy)
 
     def peer(self, name: str, workload: Workload, epochs: int) -> Timing:
-        script = Path(__file__).with_name("peers.py")
+        script = HERE / "peers.py"
         line = [sys.executable, script, name, self.device, str(epochs), *self.arguments(workload)]
         done = subprocess.run(line, capture_output=True, text=True, env=os.environ | KEEP_MEMORY)
         if done.returncode:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from limits import best_seconds
 from torch import Tensor
 
-from chainrule.engine.backends.precision import float32_precision
+from chainrule.engine.backends.precision import float32_precision, onednn_is_faster
 
 BATCH = 128
 SHAPES = [(8, 1, 6, 5, 32), (8, 6, 16, 5, 14), (2, 3, 32, 3, 34), (2, 32, 64, 3, 16)]
@@ -50,6 +50,6 @@ def time_forms(device: torch.device) -> Iterator[tuple[str, list[float]]]:
         runs *= 8 if device.type == "cuda" else 1
         x = torch.randn(runs, inputs, side, side, BATCH, device=device)
         w = torch.randn(runs, channels, inputs, kernel, kernel, device=device)
-        with float32_precision(onednn=True):
+        with float32_precision(onednn=onednn_is_faster()):
             seconds = [_seconds(*form(x, w), first_layer=inputs <= 3) for form in FORMS.values()]
         yield f"{runs} × {inputs} → {channels}, {kernel}, {side}", seconds

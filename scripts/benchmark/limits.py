@@ -10,7 +10,7 @@ import torch
 import chainrule
 from chainrule.build import outline
 from chainrule.data import load_dataset
-from chainrule.engine.backends.precision import float32_precision
+from chainrule.engine.backends.precision import float32_precision, onednn_is_faster
 from chainrule.engine.cost import cost_of
 
 
@@ -36,7 +36,7 @@ def measure_limits(device: torch.device) -> Limits:
     side, values = (4096, 2**28) if device.type == "cuda" else (1024, 2**21)
     a, source = torch.randn(2, side, side, device=device), torch.randn(values, device=device)
     target = torch.empty_like(source)
-    with float32_precision(onednn=True):
+    with float32_precision(onednn=onednn_is_faster()):
         flops = 4 * side**3 / best_seconds(lambda: torch.bmm(a, a), device, 30)
     return Limits(flops, 8 * values / best_seconds(lambda: target.copy_(source), device, 30))
 

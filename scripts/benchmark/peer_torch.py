@@ -14,7 +14,7 @@ from torchmetrics.classification import MulticlassAccuracy
 
 from chainrule.build import build_network
 from chainrule.config.schema import Config
-from chainrule.engine.backends.precision import float32_precision
+from chainrule.engine.backends.precision import float32_precision, onednn_is_faster
 from chainrule.nn.elman import Recurrence
 from chainrule.problem import Problem
 
@@ -44,8 +44,8 @@ class Hashed(nn.Module):
 
 
 def stock_model(config: Config, problem: Problem, device: str) -> nn.Module:
-    layers = []
-    for layer in build_network([config], problem).to_torch(0):
+    twin, layers = build_network([config], problem).to_torch(0), []
+    for layer in [twin] if config.model.name == "module" else twin:
         if isinstance(layer, Recurrence):
             layers.append(LastState(layer.drive.in_features, layer.drive.out_features, batch_first=True))
         elif isinstance(layer, nn.Linear) and getattr(config.model, "tying", None):
@@ -148,7 +148,7 @@ def vmap(
 
 def tuned_vmap(*args: Any) -> float:
     """Beyond what users write: vmap compiled on a CPU too, with chainrule's own choice of matmul kernels."""
-    with float32_precision(onednn=True):
+    with float32_precision(onednn=onednn_is_faster()):
         return vmap(*args, compiled=True)
 
 

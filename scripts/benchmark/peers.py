@@ -5,6 +5,7 @@ import json
 import sys
 import time
 
+import nets  # noqa: F401  # a class is found only among what is imported
 import numpy as np
 
 import chainrule

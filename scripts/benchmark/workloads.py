@@ -72,6 +72,45 @@ MAIN = {
     "single": Workload("digits", "model.dropout=0.2", 1, 50, 2000),
 }
 
+SHAPES = "model.width=16,24,32,48,64,80,96,128 model.depth=1,2,3 model.activation=relu,tanh,sigmoid"
+MODULE = "model=module optim.lr=0.01,0.03 model.net._target_=nets."
+
+# First commands of `long` epochs. The rival trains each architecture once, for `short` epochs.
+FIRST = {
+    "shapes": Workload("digits", f"{SHAPES} model.dropout=0.2", 1, 30, 30),
+    "adamw": Workload(
+        "table",
+        "optim=adamw data.batch_size=64 model.width=32,64,128,192 model.depth=1,2,3 "
+        "model.activation=relu,gelu optim.lr=0.001,0.003 model.dropout=0.1",
+        1,
+        2,
+        10,
+    ),
+    "uneven": Workload(
+        "digits",
+        "model.hidden=[20],[200],[100,50],[50,100],[90,60,30],[33,33,33,33] "
+        f"model.activation=relu,silu model.batch_norm=true {RATES}",
+        1,
+        3,
+        30,
+    ),
+    "images": Workload(
+        "mnist",
+        "model.width=32,64,128 model.depth=1,2 model.activation=relu,tanh optim.lr=0.01,0.03 "
+        "model.dropout=0.2",
+        2,
+        2,
+        15,
+        rows=10_000,
+    ),
+    "thousand": Workload("digits", MAIN["digits"].overrides, 64, 30, 30),
+    "module": Workload("digits", f"{MODULE}ResidualMlp", 32, 30, 30),
+    **{
+        name: Workload("digits", MODULE + name, 8, 10, 30)
+        for name in ("ResidualMlp", "ConvNet", "Encoder", "Lstm", "Embedded")
+    },
+}
+
 # Shapes that nothing was tuned to.
 WIDE = {
     "odd widths": Workload("digits", f"model.hidden=[97,33,51] data.batch_size=37 {RATES}", 2, 5, 150),
@@ -84,7 +123,7 @@ WIDE = {
     "2 runs": Workload("digits", ONE, 2, 10, 400),
     "2,000 runs": Workload("digits", RATES, 500, 2, 10),
     "widths × activations": Workload(
-        "digits", f"model.hidden=[16],[48],[128],[64,32] model.activation=relu,tanh,softplus {ONE}", 2, 5, 40
+        "digits", f"model.hidden=[16],[48],[128],[64,32] model.activation=relu,tanh,softplus {ONE}", 2, 5, 80
     ),
     "CNN with batch norm": Workload(
         "photos", f"model=cnn model.batch_norm=true data.batch_size=128 {ONE}", 2, 1, 5

@@ -291,6 +291,7 @@ def test_a_shape_that_onednn_rounds_keeps_it_out():
 
 
 def test_onednn_has_an_off_switch(train, monkeypatch):
+    monkeypatch.setattr("chainrule.engine.backends.precision.onednn_is_faster", lambda: True)
     asked = []
     monkeypatch.setattr(
         "chainrule.engine.backends.precision.onednn_is_exact", lambda compute: asked.append(compute())

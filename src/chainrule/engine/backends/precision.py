@@ -1,6 +1,5 @@
 """Torch's process-wide choices of kernel, set for the length of a block and then put back."""
 
-import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -51,15 +50,18 @@ def float32_precision(tf32: bool = False, onednn: bool = False) -> Iterator[None
         yield
 
 
+def onednn_is_faster() -> bool:
+    """MKL, torch's default, is the faster on Intel's processors, and half as fast as oneDNN on AMD's."""
+    processor = torch.cpu.get_capabilities()
+    return "AMD" in processor.get("cpu_name", "") and not processor.get("amx_tile")
+
+
 def onednn_is_exact(compute: Callable[[], Sequence[Tensor]]) -> bool:
     """Whether the float32 products of `compute` can go to oneDNN, and stay true float32.
 
-    On AMD processors oneDNN multiplies twice as fast as MKL, torch's default. Torch hands it float32
-    products only when they *may* round to bfloat16, and oneDNN takes up that offer only on AMX hardware.
-    It picks its kernel by shape, so the very products that it is to serve are tried both ways.
+    Torch hands it float32 products only when they *may* round to bfloat16, and oneDNN takes up that offer
+    only on AMX hardware. It picks its kernel by shape, so those that it is to serve are tried both ways.
     """
-    if platform.machine() not in ("x86_64", "AMD64") or torch.cpu.get_capabilities().get("amx_tile"):
-        return False
     results = []
     for onednn in (False, True):
         with float32_precision(onednn=onednn):
@@ -74,10 +76,11 @@ def onednn_is_exact(compute: Callable[[], Sequence[Tensor]]) -> bool:
 
 def suits_onednn(stack: Stack, x: Tensor, y: Tensor, batch_size: int) -> bool:
     """Whether a stack's products are large enough for oneDNN, and exact there, on rows like these."""
+    if not (x.is_cpu and onednn_is_faster() and stack.dtype == torch.float32 and not stack.in_bfloat16):
+        return False
     batch = [part[:batch_size].expand(len(stack.streams), *part[:batch_size].shape) for part in (x, y)]
     cost = cost_of(stack, batch[0].shape[1])
-    is_large = cost.products * stack.runs >= ONEDNN_FROM_PRODUCTS * cost.matrices
-    if not (is_large and x.is_cpu and stack.dtype == torch.float32 and not stack.in_bfloat16):
+    if cost.products * stack.runs < ONEDNN_FROM_PRODUCTS * cost.matrices:
         return False
 
     def products() -> list[Tensor]:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 MOST_BYTES = 64 * 2**20  # a larger step is all arithmetic, and recording it would hold every temporary
 
+ARITHMETIC = {"add", "sub", "mul", "div", "bitwise_and", "bitwise_right_shift"}
+
 
 def suits_replay(stack: Stack, batch_size: int, has_callbacks: bool) -> bool:
     """A replay skips Python, which a user's layer may need, or a module whose settings a callback changes."""
@@ -57,14 +59,25 @@ def _name(call: "Call") -> str:
     return call.operation.overloadpacket.__name__
 
 
+def _with_tensor_operand(call: "Call") -> Sequence[Any]:
+    """Torch would make a tensor of a Python number in every call, which takes longer than a small kernel."""
+    match call.args:
+        case [Tensor() as x, int() | float() as number] if _name(call).rstrip("_") in ARITHMETIC:
+            if x.element_size() >= 4 and torch.result_type(x, number) == x.dtype:
+                return x, torch.tensor(number, dtype=x.dtype)
+    return call.args
+
+
 def _ways(call: "Call") -> Iterator[Play]:
     """Fastest first. Torch's Python functions take less time to call than its operators."""
-    name, args, kwargs, results = _name(call), call.args, call.kwargs, call.results
+    name, args, kwargs, results = _name(call), _with_tensor_operand(call), call.kwargs, call.results
     if not results:
         if function := getattr(torch if "out" in kwargs else Tensor, name, None):
             yield partial(function, *args, **kwargs)
-        yield partial(call.operation, *args, **kwargs)
+        yield partial(call.operation, *call.args, **kwargs)
         return
+    if name == "arange":
+        yield partial(results[0].copy_, call.operation(*args, **kwargs))
     if name in ("clone", "_to_copy"):
         yield partial(results[0].copy_, args[0])
     if name == "relu":  # which has no kernel of its own that writes to given memory
@@ -74,7 +87,7 @@ def _ways(call: "Call") -> Iterator[Play]:
     for overload in (getattr(call.operation.overloadpacket, n) for n in call.operation.overloadpacket):
         outs = [argument.name for argument in overload._schema.arguments if argument.is_out]
         if _inputs(overload) == _inputs(call.operation) and len(outs) == len(results) and None not in results:
-            yield partial(overload, *args, **kwargs, **dict(zip(outs, results, strict=True)))
+            yield partial(overload, *call.args, **kwargs, **dict(zip(outs, results, strict=True)))
     yield partial(_copied, call)
 
 

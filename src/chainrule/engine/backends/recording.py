@@ -24,6 +24,10 @@ class View:
         self.address = self.memory.data_ptr()
         self.layout = tensor.storage_offset(), tensor.shape, tensor.stride()
 
+    def lies_as(self, other: "View") -> bool:
+        same_size = self.memory.nbytes() == other.memory.nbytes()
+        return same_size and (self.dtype, self.layout) == (other.dtype, other.layout)
+
 
 @dataclass(frozen=True)
 class Call:
@@ -31,6 +35,18 @@ class Call:
     args: Any
     kwargs: Any
     results: list[Any]  # if it makes new tensors; none if it writes to its operands
+
+
+def _overwritable(call: Call, dying: list[int]) -> View | None:
+    """An operand that a pointwise call may write its result over, since nothing reads it afterwards."""
+    if torch.Tag.pointwise not in call.operation.tags or len(call.results) != 1:
+        return None
+    result, views = call.results[0], [view for view in tree_leaves(call.args) if isinstance(view, View)]
+    for view in views:
+        aliases = (other for other in views if other.address == view.address)
+        if view.address in dying and all(other.lies_as(result) for other in aliases):
+            return view
+    return None
 
 
 class Recording(TorchDispatchMode):
@@ -76,6 +92,9 @@ class Recording(TorchDispatchMode):
 
         calls = []
         for number, call in enumerate(self.calls):
+            if (spent := _overwritable(call, ends[number])) and spent.address in places:
+                places[call.results[0].address] = places[spent.address]
+                ends[number].remove(spent.address)
             calls.append(Call(call.operation, placed(call.args), placed(call.kwargs), placed(call.results)))
             for address in ends[number]:
                 free[places[address].nbytes()].append(places[address])

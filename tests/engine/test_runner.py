@@ -1,8 +1,12 @@
 """What a CUDA graph relies on, as far as a CPU can show it, and the graph itself where there is a GPU."""
 
+import gc
 import signal
 import subprocess
 import sys
+import weakref
+from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -11,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from chainrule import interrupts
 from chainrule.build import build_stack, stack_order
 from chainrule.engine.backends.check import verified
+from chainrule.engine.backends.cuda_graph import Graphs
 from chainrule.engine.backends.precision import float32_precision, onednn_is_exact
 from chainrule.engine.runner import Rows, Runner, Step, shuffle, shuffles
 from chainrule.nn import Flatten, noise
@@ -145,11 +150,47 @@ def test_compiled_steps_do_what_eager_ones_do(configs, digits, model, device, ca
 def test_a_fused_float32_step_follows_the_eager_one(configs, digits, caplog):
     runs = configs("seed=0,1", "optim.lr=0.01,0.05", "model.activation=tanh", "model.dropout=0.2")
     fused, eager = (runner(runs, digits, "cuda", 37, each) for each in (True, False))
+    fused.fuse = True
     with float32_precision():
         for each in (fused, eager):
             each.run(0, 0, 34)
     assert "Training eagerly" not in caplog.text
     torch.testing.assert_close(fused.stack.state_dict(), eager.stack.state_dict(), rtol=1e-4, atol=1e-5)
+
+
+def test_the_fused_kernel_is_used_only_when_asked_for(train, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        "chainrule.engine.runner.compiled", lambda step, *example, fuse: asked.append(fuse) or step
+    )
+    brief = ["trainer.compile=true", "trainer.max_epochs=1", "logging.figures=false", "rerun=true"]
+    train(*brief)
+    train(*brief, "trainer.fused_update=true")
+    assert asked == [False, True]
+
+
+def test_a_refused_graph_outlives_the_ones_before_it(configs, digits, monkeypatch):
+    """With stand-ins for CUDA's calls. Destroying a graph would free a workspace that the others use."""
+    made = []
+
+    class Graph:
+        def __init__(self):
+            made.append(weakref.ref(self))
+
+        def replay(self):
+            """Does nothing, and so differs from the eager step."""
+
+    for name in ("Stream", "current_stream", "current_device", "graph_pool_handle"):
+        monkeypatch.setattr(torch.cuda, name, Mock())
+    for name in ("stream", "graph"):
+        monkeypatch.setattr(torch.cuda, name, lambda *args, **kwargs: nullcontext())
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    captured = runner(configs(*NOISY), digits)
+    captured.graphs = Graphs(captured.stack)
+    captured.capture = captured.graphs.capture
+    captured.run(0, 0, 3)
+    gc.collect()
+    assert captured.capture is None and made[0]() is not None
 
 
 def refusing(play):
@@ -189,7 +230,7 @@ def test_a_step_that_does_not_compile_runs_eagerly(configs, digits, monkeypatch,
 
 
 def test_ctrl_c_in_the_compiler_trains_no_step_eagerly(configs, digits, monkeypatch, caplog):
-    def killed(*args):
+    def killed(*args, fuse):
         monkeypatch.setattr(interrupts, "received", [signal.SIGINT])
         raise RuntimeError("C++ compile error")
 
@@ -254,7 +295,8 @@ def test_other_rounding_passes_the_check(configs, digits, model, precision):
 
 def test_a_miscompiled_step_is_caught(configs, digits, monkeypatch, caplog):
     monkeypatch.setattr(
-        "chainrule.engine.runner.compiled", lambda step, *example: lambda *args: (step(*args), step(*args))
+        "chainrule.engine.runner.compiled",
+        lambda step, *example, fuse: lambda *args: (step(*args), step(*args)),
     )
     compiled, eager = (runner(configs(*NOISY), digits, compile=each) for each in (True, False))
     for each in (compiled, eager):

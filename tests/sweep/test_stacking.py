@@ -20,7 +20,7 @@ GRID = ["seed=0,1", "optim.lr=0.02,0.1", "model.dropout=0,0.3"]
 
 def test_alone_stacked_compiled_and_through_autograd(train, device, caplog, monkeypatch):
     made, compiled = [], runner.compiled
-    monkeypatch.setattr(runner, "compiled", lambda *args: made.append(compiled(*args)) or made[-1])
+    monkeypatch.setattr(runner, "compiled", lambda *args, fuse: made.append(compiled(*args)) or made[-1])
 
     def losses(name, *overrides):
         return train(*GRID, *NOISY, f"name={name}", f"trainer.accelerator={device}", *overrides)["val/loss"]
@@ -122,7 +122,9 @@ def test_auto_compiles_only_what_repays_a_cold_compile(digits):
 def compiles(monkeypatch):
     """The steps that were handed to the compiler, which hands them back as they are."""
     steps = []
-    monkeypatch.setattr("chainrule.engine.runner.compiled", lambda step, *example: steps.append(step) or step)
+    monkeypatch.setattr(
+        "chainrule.engine.runner.compiled", lambda step, *example, fuse: steps.append(step) or step
+    )
     return steps
 
 

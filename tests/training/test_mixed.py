@@ -122,10 +122,20 @@ SHAPES = [
 
 def test_a_compiled_mixture_equals_its_runs_alone(monkeypatch, caplog):
     made, compiled = [], runner.compiled
-    monkeypatch.setattr(runner, "compiled", lambda *args: made.append(compiled(*args)) or made[-1])
+    monkeypatch.setattr(runner, "compiled", lambda *args, fuse: made.append(compiled(*args)) or made[-1])
     shared = EXACT | {"model.batch_norm": True, "optim.warmup": 1, "optim.ema": 0.5, "trainer.max_epochs": 2}
     assert_equal_to_solo_runs([shared | run for run in SHAPES], **{"trainer.compile": True})
     assert len(made) == 1 and not caplog.text
+
+
+@pytest.mark.gpu
+def test_a_mixture_ends_on_a_gpu_as_on_the_cpu():
+    grids = (
+        [{key: [value] for key, value in (EXACT | run | own).items()} for run in SHAPES]
+        for own in ({"trainer.accelerator": kind, "trainer.max_epochs": 3} for kind in ("cuda", "cpu"))
+    )
+    on_gpu, on_cpu = (chainrule.fit(X, Y, points).results["val/loss"] for points in grids)
+    np.testing.assert_allclose(on_gpu, on_cpu, rtol=0, atol=1e-6)
 
 
 def test_autograd_trains_a_mixture_as_its_own_backward_does():

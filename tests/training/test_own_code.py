@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -232,3 +233,15 @@ def test_what_a_layer_lacks_is_named(train, sweep):
     train(*own_layer(Forwards), "backprop=autograd", *QUICK)
     with pytest.raises(chainrule.UserError, match="Forwards has no to_torch"):
         chainrule.load(sweep).to_torch()
+
+
+def test_the_project_in_the_docs_trains_ranks_and_exports(command, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "modules.md").read_text(encoding="utf-8")
+    for name, code in re.findall(r"```\w+\n# (\S+\.(?:py|yaml))\n(.*?)```", page, re.S):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(code, encoding="utf-8")
+    trained, compared, exported = (
+        command(*line.split()) for line in re.findall(r"^chainrule (.*)", page, re.M)
+    )
+    assert (trained.returncode, compared.returncode, exported.returncode) == (0, 0, 0), trained.stderr
+    assert "8 runs as 2 stacks" in trained.stdout and "ranked by val/mcc" in compared.stdout

@@ -77,6 +77,7 @@ class Trainer(Section):
     precision: Annotated[Literal[32, 64, "bf16-mixed"], BeforeValidator(_precision)] = 32
     tf32: bool = False
     onednn: Incidental[bool] = True  # false keeps a CPU's float32 products on torch's default kernels
+    fused_update: Incidental[bool] = False  # a Triton kernel in a GPU's compiled step, untried on a card
     compile: Incidental[bool | Literal["auto"]] = "auto"
     max_stack: Incidental[Count | Literal["auto"]] = "auto"
     checkpoint_seconds: Incidental[NonNegative] = 60

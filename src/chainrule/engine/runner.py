@@ -93,15 +93,17 @@ class Runner:
         batch_size: int,
         *,
         compile: bool = False,
+        fuse: bool = False,
         replays_for: int = 0,
         rates: Rates | None = None,
         ranks: Ranks | None = None,
     ) -> None:
         """`replays_for` is the number of epochs that recorded steps would serve. `rates` change each step."""
-        self.stack, self.data, self.rates = stack, data, rates
+        self.stack, self.data, self.rates, self.fuse = stack, data, rates, fuse
         self.batch_size = min(batch_size, max(data.counts))
         self.compile, self.replays_for = compile and not ranks, 0 if ranks else replays_for
-        self.capture = Graphs(stack).capture if data.x.is_cuda and not ranks else None
+        self.graphs = Graphs(stack) if data.x.is_cuda and not ranks else None  # kept after a refusal too
+        self.capture = self.graphs.capture if self.graphs else None
         self._eager = Step(stack, ranks, data.weights)
         self._steps: dict[int, Callable[..., object]] = {}  # by the size of their batch
         self._segments: dict[tuple[int, int], Segment] = {}
@@ -192,7 +194,7 @@ class Runner:
     def _faster(self, size: int, batch: Sequence[Tensor]) -> Callable[..., object] | None:
         step, is_full = self._eager, size == self.batch_size
         if self.compile and is_full:  # the short last batch is not worth a compile
-            if faster := verified(lambda: compiled(step, *batch), step, batch, self.stack):
+            if faster := verified(lambda: compiled(step, *batch, fuse=self.fuse), step, batch, self.stack):
                 return faster
             self.compile = False
         each_epoch = math.ceil(min(self.data.counts) / size) if is_full else 1

@@ -206,15 +206,15 @@ class StackModule(LightningModule):
     def _new_runner(self, block: Block) -> Runner:
         config, stack, size = self.configs[0], self.stack, block.batch_size
         self._onednn = config.trainer.onednn and suits_onednn(stack, block.rows.x, block.rows.y, size)
+        replays = suits_replay(stack, size, bool(config.callbacks))
         assert self._schedules
         return Runner(
             stack,
             block.rows,
             size,
             compile=self._compiles,
-            replays_for=max(self.epochs) - self.epoch
-            if suits_replay(stack, size, bool(config.callbacks))
-            else 0,
+            fuse=config.trainer.fused_update,
+            replays_for=max(self.epochs) - self.epoch if replays else 0,
             rates=self._rates if self._schedules.move_within_epochs else None,
             ranks=ranks_of(self.trainer),
         )

@@ -71,8 +71,11 @@ def _cache_folder() -> Iterator[None]:
         os.environ.update(before)
 
 
-def compiled(step: nn.Module, *example: Tensor) -> Callable[..., object]:
-    """`step`, for arguments shaped as `example`. It works in place on the module's own tensors."""
+def compiled(step: nn.Module, *example: Tensor, fuse: bool = False) -> Callable[..., object]:
+    """`step`, for arguments shaped as `example`. It works in place on the module's own tensors.
+
+    On a GPU, `fuse` makes one kernel of the first dense layer's gradient and its update.
+    """
     from chainrule.engine.backends.trace import Trace
 
     state = dict(step.named_parameters()) | dict(step.named_buffers())
@@ -86,16 +89,15 @@ def compiled(step: nn.Module, *example: Tensor) -> Callable[..., object]:
     with undone(step), Trace(inputs) as trace:
         flat(*inputs)
     processor = sorted(torch.cpu.get_capabilities().items()), torch.get_num_threads()
-    card = own[0].is_cuda and (own[0].device, torch.backends.cuda.matmul.allow_tf32)
+    card = own[0].is_cuda and (own[0].device, torch.backends.cuda.matmul.allow_tf32, fuse)
     trace.digest.update(repr((torch.__version__, card or processor, OPTIONS)).encode())
     name = trace.digest.hexdigest()
     if name not in _loaded:
         library = compile_cache() / "steps" / f"{name}.pt2"
-        with (
-            _cache_folder(),
-            warnings.catch_warnings(action="ignore"),
-        ):  # the compiler's deprecations and advice
-            _loaded[name] = _for_cuda(flat, inputs) if own[0].is_cuda else _for_cpu(flat, inputs, library)
+        with _cache_folder(), warnings.catch_warnings(action="ignore"):  # its deprecations and advice
+            _loaded[name] = (
+                _for_cuda(flat, inputs, fuse) if own[0].is_cuda else _for_cpu(flat, inputs, library)
+            )
     kernel = _loaded[name]
     return lambda *arguments: kernel([*own, *arguments])
 
@@ -107,14 +109,14 @@ def _graph(function: Callable[..., object], inputs: Sequence[Tensor]) -> torch.f
     return make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
 
 
-def _for_cuda(function: Callable[..., object], inputs: list[Tensor]) -> Kernel:
+def _for_cuda(function: Callable[..., object], inputs: list[Tensor], fuse: bool) -> Kernel:
     """Triton kernels, whose Python calls a graph hides. A library would need CUDA's toolkit to build."""
     from torch import _inductor
 
     from chainrule.engine.backends.fusion import fuse_updates
 
     graph = _graph(function, inputs)
-    if not torch.backends.cuda.matmul.allow_tf32:  # the fused kernel would forgo the tensor cores
+    if fuse and not torch.backends.cuda.matmul.allow_tf32:  # the fused kernel would forgo the tensor cores
         graph = fuse_updates(graph)
     kernel = _inductor.compile(graph, [*inputs], options=OPTIONS)
     return lambda tensors: kernel(*tensors)

@@ -15,6 +15,7 @@ from chainrule.errors import UserError
 from chainrule.report.compare import compare
 from chainrule.report.notes import key_importance
 from chainrule.report.ranking import read_leaderboard
+from chainrule.runs.run import OUTDATED
 
 
 @pytest.fixture
@@ -354,3 +355,8 @@ def test_latex_runs_no_command_of_the_users(store, printed):
         [r"\textbackslash{}input\{x\}", "2", r"0.9000 $\pm$ 0.0000"],
         [r"5\% \& \$\_\#\textasciicircum{}\textasciitilde{}-{}-", "2", r"0.9000 $\pm$ 0.0000"],
     ]
+
+
+def test_an_outdated_run_is_not_said_to_have_diverged(store, printed):
+    store({"optim.lr": 0.1}, acc=0.9, note=f"{OUTDATED}: far values")
+    assert "Ranked apart (1)" in printed() and "iverged" not in printed()

@@ -6,6 +6,7 @@ from typing import Any
 
 from chainrule.config.keys import flatten
 from chainrule.config.schema import INCIDENTAL, REPEATS
+from chainrule.errors import UserError
 from chainrule.runs.run import Run
 
 # Paths are no part of a run's identity, but what they hold is, so they may be all that tells two apart.
@@ -60,6 +61,18 @@ def overridden_keys(runs: Sequence[Run]) -> list[str]:
     return _deciding(key for run in runs for key in run.overridden)
 
 
+def differing_keys(configs: Sequence[Run]) -> list[str]:
+    """A key that an earlier release's run lacks had its neutral value there."""
+    leaves = []
+    for config in configs:
+        try:
+            leaves.append(flatten(config.config.model_dump()))
+        except UserError:  # a later release's
+            leaves.append(flatten(config.values))
+    keys = dict.fromkeys(key for own in leaves for key in own)
+    return [key for key in keys if any(own.get(key) != leaves[0].get(key) for own in leaves)]
+
+
 def varying_keys(runs: Sequence[Run]) -> list[str]:
     """The keys and groups that differ between configs.
 
@@ -77,7 +90,7 @@ def varying_keys(runs: Sequence[Run]) -> list[str]:
     distinct = told_apart()
     if distinct < len(configs):
         groups = _deciding(group for config in configs for group in config.choices)
-        leaves = _deciding(key for config in configs for key in flatten(config.values, REPEATS))
+        leaves = _deciding(key for key in differing_keys(configs) if key not in REPEATS)
         for key in (*groups, *leaves, *_PATHS, DIGEST):
             column = [as_text(value_of(config, key)) for config in configs]
             if (now_distinct := told_apart(column)) > distinct:

@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 from platformdirs import user_cache_path
 
+from chainrule.config.defaults import CONF
 from chainrule.config.schema import REPEATS
 from chainrule.phrases import counted
 from chainrule.report import MEANS, SUMMARY
@@ -39,7 +40,7 @@ def winner_lines(board: Leaderboard) -> list[str]:
         lines = [f"Winner: {best.folder}"]
     else:
         lines = [f"Winner: the mean of {len(runs)} runs on its folds, such as {best.folder}"]
-    if any(run.note for run in runs):
+    if any(run.outcome == "late" for run in runs):
         lines.append("It diverged after the epoch that was kept.")
     if (words := _arguments(best)) is None:
         return lines
@@ -78,10 +79,15 @@ def _flags(hydra: Mapping[str, Any]) -> list[str]:
     for source in hydra["runtime"]["config_sources"]:
         if source["provider"] == "command-line":
             flags.append(f"--config-dir={source['path']}")
-        elif source["provider"] == "main" and source["schema"] == "file":
+        elif source["provider"] == "main" and source["schema"] == "file" and not _is_built_in(source["path"]):
             flags.append(f"--config-path={source['path']}")
     name = hydra["job"]["config_name"]
     return flags if name == "config" else [*flags, f"--config-name={name}"]
+
+
+def _is_built_in(folder: str) -> bool:
+    """Of this installation, or of the one that trained the run."""
+    return Path(folder) == CONF or Path(folder).parts[-2:] == ("chainrule", "conf")
 
 
 def _key(override: str) -> str:

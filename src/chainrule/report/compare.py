@@ -18,7 +18,8 @@ TABLE_ROWS = 20
 OPENED_CONFIGS = 3  # by the printed tensorboard command
 NAMED_RUNS = 12  # of each status, shared among the reasons
 _HEADINGS = {
-    "finished": "Diverged late, and ranked by an earlier epoch",  # only those that have a note
+    "outdated": "Ranked apart",
+    "late": "Diverged late, and ranked by an earlier epoch",
     "diverged": "Diverged",
     "failed": "Failed",
     "interrupted": "Interrupted or still training",
@@ -74,10 +75,10 @@ def print_ranking(
 def _unfinished_lines(runs: list[Run]) -> list[str]:
     """Each reason once, above the runs that it befell."""
     lines = []
-    for status, heading in _HEADINGS.items():
+    for outcome, heading in _HEADINGS.items():
         by_reason = defaultdict(list)
         for run in runs:
-            if run.status == status and (run.note or status != "finished"):
+            if run.outcome == outcome:
                 by_reason[run.note].append(run.folder.name)
         if by_reason:
             lines.append(f"{heading} ({sum(map(len, by_reason.values())):,}):")

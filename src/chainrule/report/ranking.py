@@ -6,7 +6,7 @@ from pathlib import Path
 
 from chainrule.errors import UserError, did_you_mean
 from chainrule.phrases import counted, listed
-from chainrule.report.columns import as_label, as_text, printable
+from chainrule.report.columns import as_label, as_text, differing_keys, printable
 from chainrule.report.leaderboard import Leaderboard, finished
 from chainrule.runs.run import RECORD, Run, read_record, read_records
 
@@ -116,11 +116,11 @@ def _distinct_names(groups: list[list[Run]]) -> list[str]:
     for run, group in zip(latest, groups, strict=True):
         alike = [other for other in latest if data_name(other) == data_name(run)]
         settings = {f"data.{key}": value for key, value in run.values.get("data", {}).items()}
+        differing = differing_keys(alike)
         differences = [
             f"{key}={as_label(value)}"
             for key, value in settings.items()
-            if any(other.value(key) != value for other in alike)
-            and all(own.value(key) == value for own in group)
+            if key in differing and all(own.value(key) == value for own in group)
         ]
         name = ", ".join([data_name(run), *differences])
         names.append(f"{name}, with other contents" if name in names else name)

@@ -18,7 +18,7 @@ from chainrule.config.user_code import UserCode
 from chainrule.data import fingerprint, is_changed_by
 from chainrule.errors import UserError
 from chainrule.runs.checkpoint import checkpoint_path
-from chainrule.runs.run import Run
+from chainrule.runs.run import OUTDATED, Run
 
 log = logging.getLogger(__name__)
 
@@ -156,7 +156,7 @@ def set_aside_if_outdated(records: Iterable[Run], current: Mapping[str, Run]) ->
                 missed = [name for name in FIXES if name not in record.fixes]
             if missed:
                 record.data = digest([record.data, "outdated"])
-                record.note = f"trained before a fix that changes its result: {', '.join(missed)}"
+                record.note = f"{OUTDATED}: {', '.join(missed)}"
                 record.write()
 
 

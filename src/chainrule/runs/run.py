@@ -20,6 +20,7 @@ FORMAT = 1
 RECORD = "run.json"
 TRACEBACK = "traceback.txt"
 CURVES = "curves.json"
+OUTDATED = "trained before a fix that changes its result"
 
 Status = Literal["finished", "diverged", "failed", "interrupted", "pruned"]
 Curves = dict[str, list[float]]  # by tag, one value for each epoch
@@ -61,7 +62,7 @@ class Run:
     metrics: dict[str, float] = field(default_factory=dict)
     baseline: dict[str, float] = field(default_factory=dict)  # of always guessing the majority or the mean
     maximize: dict[str, bool] = field(default_factory=dict)  # the direction of each of the user's own metrics
-    note: str = ""  # why it diverged or failed
+    note: str = ""  # why it diverged, failed or is outdated
     started: float = 0.0  # Unix time
     versions: dict[str, str] = field(default_factory=software_versions)
     fixes: list[str] = field(default_factory=list)  # those in `identity.FIXES` that changed its result
@@ -78,6 +79,13 @@ class Run:
     @property
     def done(self) -> bool:
         return self.status in ("finished", "diverged")
+
+    @property
+    def outcome(self) -> str:
+        """The status or, where a finished run has a note, `outdated` or `late` for a late divergence."""
+        if self.status == "finished" and self.note:
+            return "outdated" if self.note.startswith(OUTDATED) else "late"
+        return self.status
 
     def value(self, key: str) -> Any:
         """This run's own value of a dotted key, or its option in a config group."""

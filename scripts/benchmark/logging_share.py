@@ -32,7 +32,9 @@ def main() -> None:
         from chainrule.sweep import execute
         from chainrule.sweep.sweep import Sweep
         from chainrule.training import fit, recorder, resume
+        from chainrule.training.hardware import Hardware
 
+    Hardware.may_fork = False  # the clocks are this process's
     clock(Sweep, "train", "training")
     for name in ("start", "measure", "record"):
         clock(recorder.Recorder, name, "logging")

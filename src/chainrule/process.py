@@ -42,6 +42,10 @@ def tune_process() -> None:
             ctypes.CDLL(None).mallopt(option, 2**30)
 
 
+def is_the_command() -> bool:
+    return _tuned
+
+
 @contextmanager
 def heavy_imports() -> Iterator[None]:
     """Torch and Lightning make a million objects that live for ever, which the collector need not walk."""

@@ -10,8 +10,9 @@ from torch.torch_version import TorchVersion
 from chainrule.engine import runner
 from chainrule.runs.identity import identify
 from chainrule.sweep import app
+from chainrule.training.estimates import SPEEDS
 from chainrule.training.hardware import find_hardware
-from chainrule.training.plan import SPEEDS, Planner
+from chainrule.training.plan import Planner
 
 QUICK = ["logging.figures=false", "logging.monte_carlo=none", "trainer.max_epochs=3"]
 NOISY = ["trainer.precision=64", "model.input_dropout=0.1", "optim.schedule=cosine", *QUICK]

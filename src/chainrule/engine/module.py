@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from chainrule.engine.recurrent import StepByStep
 from chainrule.errors import first_line
 from chainrule.nn import Grads, Layer, Mode, Network, Saved, Site, noise
 from chainrule.nn.site import ShapeError
@@ -182,10 +183,8 @@ class Module(Layer):
         return self._unit_keys[draw, count, device]
 
     def _call(self, tensors: dict[str, Tensor], x: Tensor, mode: Mode) -> Tensor:
-        module, rows = (
-            self._template[0].train(mode.training),
-            x.movedim(-1, 1).to(self.site.dtype).contiguous(),
-        )
+        module = self._template[0].train(mode.training)
+        rows = x.movedim(-1, 1).to(self.site.dtype).contiguous()
         for each in module.modules() if mode.training and x.shape[-1] == 1 else ():
             if isinstance(each, _BATCH_NORMS):  # one row has no spread, and torch would refuse it
                 each.eval()
@@ -216,9 +215,9 @@ class Module(Layer):
             torch.backends.mha.set_fastpath_enabled(False)
             context.enter_context(sdpa_kernel(SDPBackend.MATH))
             context.enter_context(warnings.catch_warnings())
-            warnings.filterwarnings(
-                "ignore", "There is a performance drop"
-            )  # vmap loops over that one kernel
+            warnings.filterwarnings("ignore", "There is a performance drop")  # vmap loops over that kernel
+            if any(isinstance(each, nn.RNNBase) for each in self._template[0].modules()):
+                context.enter_context(StepByStep())
             context.enter_context(HashedNoise(keys, partial(self._units, keys.device)))
             yield
 
@@ -226,9 +225,8 @@ class Module(Layer):
         leaves = {name: tensors[name].detach().requires_grad_() for name, _ in self.net.named_parameters()}
         x = x.detach().requires_grad_(not self.recipe.whole)
         with torch.enable_grad():
-            y = self._call(
-                tensors | leaves, x.clone() if x.requires_grad else x, mode
-            )  # it may work in place
+            rows = x.clone() if x.requires_grad else x  # the module may work in place
+            y = self._call(tensors | leaves, rows, mode)
 
         def pull(dy: Tensor, need_dx: bool) -> tuple[Tensor | None, Grads]:
             wanted = [*leaves.values(), *[x] * need_dx]

@@ -35,9 +35,10 @@ _FOLDER_NAME = re.compile(r"(?!\.\.?$)[^/\\:\x00]+")
 
 @dataclass
 class PendingStack:
-    path: Path  # its file in the ledger, which stores the next two fields
+    path: Path  # its file in the ledger, which stores the next three fields
     members: dict[str, str]  # each run's identity and its folder's name, in the stack's order
     compiled: bool
+    one_thread: bool = False  # so that it can train beside others; threads change the rounding
     runs: list[Run] = field(default_factory=list)
     outdated: dict[str, float] = field(default_factory=dict)  # when each record began that is to be replaced
     until: int | None = None  # the epoch after which its runs pause
@@ -74,7 +75,10 @@ class PendingStack:
     def split(self, parts: Sequence[Sequence[str]]) -> list["PendingStack"]:
         """Replace a claimed stack by one for each part of its members. Each goes on from the saved state."""
         with Ledger(self.path.parents[1]).adding() as add:
-            stacks = [add({run: self.members[run] for run in part}, self.compiled) for part in parts]
+            stacks = [
+                add({run: self.members[run] for run in part}, self.compiled, self.one_thread)
+                for part in parts
+            ]
             for stack in stacks if self.state.exists() else []:
                 shutil.copyfile(self.state, stack.state)
                 flush_to_disk(stack.state)
@@ -83,13 +87,13 @@ class PendingStack:
 
 
 def _read_stack(path: Path) -> PendingStack:
-    members, compiled = map(read_json(path, FORMAT).get, ("members", "compiled"))
+    members, compiled, one_thread = map(read_json(path, FORMAT).get, ("members", "compiled", "one_thread"))
     # A name becomes a path, and must not lead out of the sweep's folder.
     if not isinstance(members, dict) or not all(
         isinstance(n, str) and _FOLDER_NAME.fullmatch(n) for n in members.values()
     ):
         raise DamagedFile(f"{path} is damaged.")
-    return PendingStack(path, members, bool(compiled))
+    return PendingStack(path, members, bool(compiled), bool(one_thread))
 
 
 class Ledger:
@@ -104,15 +108,15 @@ class Ledger:
         return FileLock(self.sweep / ".lock")
 
     @contextmanager
-    def adding(self) -> Iterator[Callable[[dict[str, str], bool], PendingStack]]:
+    def adding(self) -> Iterator[Callable[[dict[str, str], bool, bool], PendingStack]]:
         """All of the stacks count, or none: the rest of a half-written plan would be stacked otherwise."""
         self.folder.mkdir(exist_ok=True)
         marker, numbers = self.folder / f"{uuid.uuid4().hex}.unfinished", itertools.count()
 
-        def add(members: dict[str, str], compiled: bool) -> PendingStack:
+        def add(members: dict[str, str], compiled: bool, one_thread: bool) -> PendingStack:
             path = self.folder / f"{marker.stem}-{next(numbers)}.json"
-            write_json(path, FORMAT, {"members": members, "compiled": compiled})
-            return PendingStack(path, members, compiled)
+            write_json(path, FORMAT, {"members": members, "compiled": compiled, "one_thread": one_thread})
+            return PendingStack(path, members, compiled, one_thread)
 
         marker.touch()
         yield add
@@ -205,9 +209,13 @@ class Plan:
         for stack in stacks:
             stack.runs = [begin(run) for run in stack.members]
         new = self._planner.stacks([begin(run) for run in unplanned])
+        is_here = self.hardware.may_fork and next(iter(self.runs.values())).config.cluster.name == "none"
+        side_by_side = self._planner.side_by_side(new) if is_here else None
         with ledger.adding() as add:
-            for runs, compiled in new:
-                stacks.append(add({run.identity: run.folder.name for run in runs}, compiled))
+            for runs, compiled in side_by_side or new:
+                stacks.append(
+                    add({run.identity: run.folder.name for run in runs}, compiled, bool(side_by_side))
+                )
                 stacks[-1].runs = runs
         for stack in stacks:  # under `auto` a stack goes on as it began, whatever else this command trains
             stack.compiled = self._planner.compiles(stack.runs, stack.compiled)

@@ -26,8 +26,9 @@ from chainrule.config.cluster import Slurm
 from chainrule.errors import UserError
 from chainrule.process import tune_process
 from chainrule.progress import Progress
-from chainrule.sweep.execute import Outcome, Pool, Report, attempt
+from chainrule.sweep.execute import Outcome, Report, attempt
 from chainrule.sweep.plan import PendingStack
+from chainrule.sweep.pool import Pool
 from chainrule.training.hardware import Hardware
 
 Job = submitit.Job[Any]

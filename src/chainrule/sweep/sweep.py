@@ -21,8 +21,8 @@ from chainrule.runs.identity import KnownCode, digest, identify, one_for_each_da
 from chainrule.runs.results import write_results
 from chainrule.runs.run import CURVES, Run, read_records
 from chainrule.sweep.app import Task, run_hydra
-from chainrule.sweep.execute import Pool
 from chainrule.sweep.plan import FORMAT, Ledger, PendingStack, Plan, after_all
+from chainrule.sweep.pool import Pool
 
 log = logging.getLogger(__name__)
 

@@ -3,6 +3,7 @@
 import logging
 import re
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from chainrule.config.cluster import Slurm
 from chainrule.config.schema import Config, Trainer
 from chainrule.errors import UserError, import_extra
 from chainrule.memory import core_limit, host_memory
+from chainrule.process import is_the_command
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,12 @@ class Hardware:
     def lanes(self) -> int:
         """How many stacks train at a time."""
         return 1 if self.splits_batches else len(self.devices)
+
+    @property
+    def may_fork(self) -> bool:
+        """A caller's process is not ours to copy, CUDA does not survive that, and only Linux promises to."""
+        is_one_cpu = self.devices == [CPU] and self.lanes == 1 and not torch.cuda.is_available()
+        return is_one_cpu and is_the_command() and sys.platform == "linux"
 
     def lane(self, number: int) -> "Hardware":
         """The part that trains one stack."""

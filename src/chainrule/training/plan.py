@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 from chainrule.build import architecture
@@ -13,35 +12,19 @@ from chainrule.data import Dataset
 from chainrule.engine.backends.compiler import compiler_available, compiles_safely
 from chainrule.engine.cost import Cost
 from chainrule.report.order import check_objective
+from chainrule.runs.identity import one_for_each_dataset
 from chainrule.runs.run import Run
-from chainrule.training.hardware import Hardware
+from chainrule.training.estimates import SPEEDS, Padding, Work, in_lanes
+from chainrule.training.hardware import PROCESS_BYTES, Hardware
 from chainrule.training.preflight import Shape, check_settings, check_shape
 
-
-@dataclass(frozen=True)
-class Speeds:
-    """Seconds on a kind of device. Only their rough ratios matter."""
-
-    step: float  # that a stack costs for each step, however few its runs
-    epoch: float  # the same for each epoch
-    product: float  # a multiply-add
-    state: float  # a value of the weights, their gradients or the optimizer's slots, in a step
-    activation: float
-    layer: float  # that compiling saves for each layer
-    fused: float  # and for each value that it spares a few passes over
-    compile: float  # with an empty cache
-
-
-SPEEDS = {
-    "cpu": Speeds(150e-6, 5e-3, 25e-12, 0.2e-9, 1.5e-9, 8e-6, 0.3e-9, 40.0),
-    "cuda": Speeds(100e-6, 5e-3, 0.1e-12, 0.003e-9, 0.02e-9, 8e-6, 0.01e-9, 30.0),
-}
 # A CPU is fastest while a stack's weights and optimizer state stay in its last-level cache.
 CPU_STATE_BYTES = 16 * 2**20
 CPU_WORKING_BYTES = 256 * 2**20
 MOST_RUNS = {"cpu": 256, "cuda": 4096}
 MEMORY_SHARE = 0.6  # the rest is for a graph's own pool, evaluation and fragmentation
 SHUFFLE_BYTES_PER_ROW = 32
+FORK_SECONDS = 0.2
 MOST_PADDING = 1.5  # a stack's values over its runs' own
 FEW_VALUES = 2**19  # below this, padding takes less memory than another stack's Trainer
 
@@ -95,7 +78,11 @@ class Planner:
             ]
             copies = Counter(shapes)
             planned += [
-                (stack, copies[shape] * self._saved(stack) > self.speeds.compile)
+                (
+                    stack,
+                    copies[shape] * self._work(stack).saved_by_compiling(self.hardware.kind)
+                    > self.speeds.compile,
+                )
                 for stack, shape in zip(stacks, shapes, strict=True)
             ]
         return planned
@@ -109,6 +96,26 @@ class Planner:
             and compiler_available(device)
             and not self.hardware.splits_batches
         )
+
+    def side_by_side(self, stacks: Sequence[tuple[list[Run], bool]]) -> list[tuple[list[Run], bool]] | None:
+        """The stacks, longest first, if they would end sooner on a core each than in turn on all cores.
+
+        A small step is mostly calls, which a second thread does not shorten.
+        """
+        lanes, threads = min(len(stacks), self.hardware.threads), self.hardware.threads
+        if lanes < 2 or any(runs[0].config.callbacks or self.compiles(runs, pays) for runs, pays in stacks):
+            return None
+        works = [self._work(runs) for runs, _ in stacks]
+        distinct = one_for_each_dataset([run for runs, _ in stacks for run in runs])
+        data_bytes = sum(self._shapes[run.identity].data_bytes for run in distinct)
+        needed = lanes * (PROCESS_BYTES + data_bytes + max(work.peak_bytes for work in works))
+        alone, in_turn = [work.seconds(1) for work in works], sum(work.seconds(threads) for work in works)
+        if (
+            needed > MEMORY_SHARE * self.hardware.memory
+            or in_lanes(alone, lanes) > 0.9 * in_turn - FORK_SECONDS
+        ):
+            return None
+        return [stack for _, stack in sorted(zip(alone, stacks, strict=True), key=lambda pair: -pair[0])]
 
     def _by_rows(self, runs: list[Run]) -> Iterator[list[Run]]:
         """Data sets that end within a batch of each other, and fit side by side. Each size costs a step."""
@@ -195,46 +202,6 @@ class Planner:
         ordered = sorted(runs, key=stream)
         return [ordered[first : first + size] for first in range(0, len(ordered), size)]
 
-    def _saved(self, runs: Sequence[Run]) -> float:
-        """The seconds that a compiled step would save, if runs that may stop early do so soon."""
-        config, shapes = runs[0].config, [self._shapes[run.identity] for run in runs]
-        if shapes[0].cost.convolves and self.hardware.kind == "cpu":  # the compiler's pooling is the slower
-            return 0.0
-        trainers = [run.config.trainer for run in runs]
-        lengths = sorted(min(each.max_epochs, 2 * (each.patience or each.max_epochs)) for each in trainers)
-        steps = lengths[len(lengths) // 2] * (shapes[0].rows // min(shapes[0].rows, config.data.batch_size))
-        is_adam = config.optim.name == "adamw"
-        values = sum(shape.cost.activations + shape.cost.state * is_adam for shape in shapes)
-        return steps * (
-            max(shape.cost.layers for shape in shapes) * self.speeds.layer + values * self.speeds.fused
-        )
-
-
-class Padding:
-    """The dense layers of some runs, as wide as the widest and as deep as each needs."""
-
-    def __init__(self, batch: int, slots: int) -> None:
-        self.batch, self.slots, self.own = batch, slots, 0
-        self.inputs = self.outputs = self.runs = 0
-        self.widths: dict[int, int] = defaultdict(int)  # by hidden layer
-        self.served: Counter[int] = Counter()
-
-    def values(self, weights: int, units: int) -> int:
-        """In memory: an activation is held before and after its unit, and has a gradient."""
-        return self.slots * weights + 3 * self.batch * units
-
-    def add(self, widths: tuple[int, ...], runs: int) -> None:
-        """`widths` go from the inputs to the outputs."""
-        self.own += runs * self.values(sum(a * b for a, b in pairwise(widths)), sum(widths[1:]))
-        self.inputs, self.outputs, self.runs = max(self.inputs, widths[0]), widths[-1], self.runs + runs
-        for layer, units in enumerate(widths[1:-1]):
-            self.widths[layer] = max(self.widths[layer], units)
-            self.served[layer] += runs
-
-    def padded(self) -> tuple[int, int]:
-        """The weights and the units of all runs."""
-        widths = [self.inputs, *self.widths.values()]
-        weights = sum(self.served[layer] * a * b for layer, (a, b) in enumerate(pairwise(widths)))
-        units = sum(self.served[layer] * width for layer, width in self.widths.items())
-        head = max(widths[1:], default=self.inputs) * self.outputs
-        return weights + self.runs * head, units + self.runs * self.outputs
+    def _work(self, runs: Sequence[Run]) -> Work:
+        shapes = [self._shapes[run.identity] for run in runs]
+        return Work([run.config for run in runs], [shape.cost for shape in shapes], shapes[0].rows)

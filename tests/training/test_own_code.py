@@ -45,11 +45,7 @@ def test_a_stacked_module_equals_its_solo_self(name, train, capsys, device):
     ]
     stacked = train(*keys, "seed=0,1", "optim.lr=0.01,0.05")
     printed = capsys.readouterr().out
-    assert (
-        ("4 runs as 4 stacks" in printed)
-        == (f"{name} trains run by run" in printed)
-        == (name in ("Lstm", "Moody"))
-    )
+    assert ("4 runs as 4 stacks" in printed) == (f"{name} trains run by run" in printed) == (name == "Moody")
     alone = train(*keys, "seed=1", "optim.lr=0.05", "name=alone")
     assert stacked["val/loss"].nunique() == 4
     assert stacked["val/loss"][3] == pytest.approx(alone["val/loss"][0], abs=1e-8)

@@ -52,3 +52,5 @@ class Problem:
     # Images stay in bytes until a batch is taken: feature = byte · scale + shift, per channel.
     pixel_scale: tuple[float, ...] = ()
     pixel_shift: tuple[float, ...] = ()
+    patch_moments: tuple[tuple[float, ...], ...] = ()  # of the training images' 2 × 2 patches, for whitening
+    mirrors: bool = False  # what `augment.flip=auto` comes to

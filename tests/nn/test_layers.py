@@ -34,6 +34,14 @@ BLOCK = [
     (nn.Activation, {"function": "gelu"}),
     (nn.Dropout, {}),
 ]
+NORMED = [(nn.Conv2d, {"channels": 4, "kernel": 3}), (nn.BatchNorm, {}), (nn.MaxPool2d, {"size": 2})]
+STRENGTHS = {
+    "shift": [0, 1, 2, 3, 0, 1],
+    "flip": [False, True, True, False, True, False],
+    "cutout": [0, 0.3, 0.5, 0, 0.7, 0.2],
+    "brightness": [0, 0.1, 0, 0.5, 1, 2],
+    "contrast": [0, 0, 0.3, 0.5, 0.9, 0.1],
+}
 CASES = {
     "linear": ((7,), lambda site: nn.Linear(site, 4)),
     "linear, one to one": ((1,), lambda site: nn.Linear(site, 1)),
@@ -48,6 +56,15 @@ CASES = {
     "dropout": ((7,), nn.Dropout),
     "dropout of images": (IMAGE, nn.Dropout),
     "augment": (IMAGE, lambda site: nn.Augment(site, shift=2, flip=True)),
+    "augment, each run by its own strengths": (IMAGE, lambda site: nn.Augment(site, **STRENGTHS)),
+    "whiten": (IMAGE, lambda site: nn.Whiten(site, (torch.eye(12) + 0.3).tolist(), stride=2)),
+    "conv block": (IMAGE, lambda site: nn.ConvBlock(site, NORMED[:2])),
+    "conv block with a pool": (IMAGE, lambda site: nn.ConvBlock(site, NORMED)),
+    "conv network": (
+        IMAGE,
+        lambda site: nn.ConvNetwork(site, nn.chain(site, [*NORMED, BLOCK[2], *NORMED[:2]])),
+    ),
+    "mirror average": (IMAGE, lambda site: nn.MirrorAverage(site, NORMED, STRENGTHS["flip"])),
     "batch norm": ((7,), nn.BatchNorm),
     "batch norm of images": (IMAGE, nn.BatchNorm),
     "elman": ((7, 3), lambda site: nn.Elman(site, 4)),

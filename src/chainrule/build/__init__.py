@@ -14,6 +14,8 @@ import torch
 from chainrule import nn
 from chainrule.build.architectures import body, head, refusal
 from chainrule.build.losses import build_loss, output_units
+from chainrule.build.resnet import Strengths, augmentation, resnet
+from chainrule.config.model import Resnet
 from chainrule.config.schema import Config
 from chainrule.data import Dataset
 from chainrule.engine.cost import cost_of
@@ -46,7 +48,8 @@ def architecture(config: Config, problem: Problem) -> tuple[object, ...]:
     """Among runs that can share a stack, equal for those whose networks differ in their seed and dropout."""
     model = config.model
     hidden, activation = tuple(getattr(model, "hidden", ())), getattr(model, "activation", "")
-    return hidden, activation, model.init, model.init_scale, problem.input_shape
+    whitening = problem.patch_moments if isinstance(model, Resnet) else ()
+    return hidden, activation, model.init, model.init_scale, problem.input_shape, whitening
 
 
 def optim_settings(configs: Sequence[Config]) -> Settings:
@@ -57,21 +60,26 @@ def _dtype(config: Config) -> torch.dtype:
     return torch.float64 if config.trainer.precision == 64 else torch.float32
 
 
-def _network(configs: Sequence[Config], problem: Problem, specs: list[Spec], init: str) -> nn.Network:
-    config, model, augment = configs[0], configs[0].model, configs[0].augment
+def _network(
+    configs: Sequence[Config], problem: Problem, specs: list[Spec], init: str, augment: Strengths
+) -> nn.Network:
+    config, model = configs[0], configs[0].model
     seeds, outputs = tuple(run.seed for run in configs), output_units(config, problem)
     site = nn.Site(problem.input_shape, seeds, 0, _dtype(config), init, model.init_scale)
     hidden = replace(site, dropout=tuple(getattr(run.model, "dropout", 0.0) for run in configs))
     layers: dict[str, nn.Layer] = {}
     try:
-        if augment.shift or augment.flip:
-            (layers["augment"],) = nn.chain(site, [(nn.Augment, augment.model_dump())], 0).values()
+        if augment:
+            (layers["augment"],) = nn.chain(site, [(nn.Augment, augment)], 0).values()
         rates = tuple(run.model.input_dropout for run in configs)
         layers["input"] = nn.Dropout(replace(site.placed(1), dropout=rates))
         layers |= nn.chain(hidden, [*specs, *head(model, outputs)], first_place=2)
     except LayerError as error:
         raise refusal(error, model, problem) from error
-    network = (WholeModule if model.name == "module" else nn.Network)(site, layers)
+    convolves = any(type(layer) is nn.Conv2d for layer in layers.values())
+    network = (WholeModule if model.name == "module" else nn.ConvNetwork if convolves else nn.Network)(
+        site, layers
+    )
     if network.shape != (outputs,):
         raise UserError(
             f"model.net returns shape {network.shape} for a row, and this data needs ({outputs},). "
@@ -80,27 +88,36 @@ def _network(configs: Sequence[Config], problem: Problem, specs: list[Spec], ini
     return network
 
 
-def build_network(configs: Sequence[Config], problem: Problem) -> nn.Network:
+def _body(config: Config, problem: Problem, augment: Strengths) -> list[Spec]:
+    if isinstance(config.model, Resnet):
+        return list(resnet(config.model, problem, augment.get("flip", False)))
+    return list(body(config.model, output_units(config, problem)))
+
+
+def build_network(
+    configs: Sequence[Config], problem: Problem, augment: Strengths | None = None
+) -> nn.Network:
     """For runs of one `architecture`."""
-    model = configs[0].model
-    return _network(configs, problem, list(body(model, output_units(configs[0], problem))), model.init)
+    augment = augmentation(configs, [problem] * len(configs)) if augment is None else augment
+    return _network(configs, problem, _body(configs[0], problem, augment), configs[0].model.init, augment)
 
 
 def _mixed_network(configs: Sequence[Config], problems: Sequence[Problem]) -> tuple[nn.Network, list[Member]]:
     """Each architecture is built as it would be alone, and its initial weights go into the padded network."""
-    groups = defaultdict(list)
+    groups, augment = defaultdict(list), augmentation(configs, problems)
     for row, (config, problem) in enumerate(zip(configs, problems, strict=True)):
         groups[architecture(config, problem)].append(row)
     if len(groups) == 1:
-        network = build_network(configs, problems[0])
+        network = build_network(configs, problems[0], augment)
         return network, [Member.of(network, network, list(range(len(configs))))]
 
     widest = max(problems, key=lambda problem: problem.input_shape)
-    bodies = [list(body(config.model, output_units(configs[0], widest))) for config in configs]
-    network, members = _network(configs, widest, padded(bodies), "zeros"), []
+    bodies = [_body(config, widest, augment) for config in configs]
+    network, members = _network(configs, widest, padded(bodies), "zeros", augment), []
     state = {f"/{name}": tensor.zero_() for name, tensor in network.state_dict().items()}
     for rows in groups.values():
-        alone = build_network([configs[row] for row in rows], problems[rows[0]])
+        own = {key: [values[row] for row in rows] for key, values in augment.items()}
+        alone = build_network([configs[row] for row in rows], problems[rows[0]], own)
         members.append(Member.of(network, alone, rows))
         for view, tensor in zip(members[-1].views(state).values(), alone.state_dict().values(), strict=True):
             view[rows] = tensor

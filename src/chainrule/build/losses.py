@@ -21,6 +21,11 @@ _SUITABLE = {
 
 
 _SMOOTHED = ("cross_entropy", "binary_cross_entropy", "quadratic")
+_AUTO_SMOOTHING = 0.2
+
+
+def _smooths(loss: str, task: str) -> bool:
+    return task != "regression" and loss in _SMOOTHED
 
 
 def loss_name(config: Config, problem: Problem) -> str:
@@ -39,7 +44,7 @@ def loss_name(config: Config, problem: Problem) -> str:
         raise UserError(
             f"class_weights needs one class a row, and this task is {problem.task}. Leave it null."
         )
-    if config.label_smoothing and (problem.task == "regression" or name not in _SMOOTHED):
+    if config.label_smoothing not in (0, "auto") and not _smooths(name, problem.task):
         raise UserError(
             f"label_smoothing needs labels, and one of the losses {', '.join(_SMOOTHED)}. Leave it at 0."
         )
@@ -62,9 +67,10 @@ def output_units(config: Config, problem: Problem) -> int:
 def build_loss(configs: Sequence[Config], problems: Sequence[Problem]) -> Loss:
     config, task = configs[0], problems[0].task
     (name,) = {loss_name(run, problems[0]) for run in configs}
+    usual = _AUTO_SMOOTHING * _smooths(name, task)
     options: dict[str, Any] = {
         "balance": [problem.class_counts for problem in problems if config.class_weights],
-        "smoothing": [run.label_smoothing for run in configs],
+        "smoothing": [usual if run.label_smoothing == "auto" else run.label_smoothing for run in configs],
         # The quadratic loss pulls outputs to 0 and 1; the others decide at the output unit's middle.
         "midpoint": 0.5 if name == "quadratic" else UNITS[config.model.output_activation].midpoint,
     }

@@ -9,6 +9,7 @@ import yaml
 
 from chainrule.config.check import check
 from chainrule.config.keys import Section, flatten, option_names, replaced, sections
+from chainrule.config.model import Resnet
 from chainrule.config.schema import Config
 from chainrule.errors import UserError, did_you_mean
 
@@ -63,8 +64,20 @@ def _groups() -> Tree:
     return {group: option for group, option in pairs if group in Config.model_fields}
 
 
+def implied_options(values: Mapping[str, Any]) -> Tree:
+    """`data=images` brings `model=resnet`, unless other keys ask for another model.
+
+    This cannot stand in conf/: Hydra has chosen the model by the time it reads the data's file.
+    """
+    own = {f"model.{key}" for key in Resnet.model_fields} - {"model.name"}
+    asks = any(key.partition(".")[0] in ("model", "experiment") and key not in own for key in values)
+    has_encoder = values.get("data.encoder") not in (None, "null")
+    return {"model": "resnet"} if values.get("data") == "images" and not (asks or has_encoder) else {}
+
+
 def configure(values: Mapping[str, Any]) -> Config:
     """The config that Hydra composes from these groups' options and dotted keys, without Hydra."""
+    values = {**implied_options(values), **values}
     given = {group: values[group] for group in _groups() if group in values}
     choices = _groups() | given
     for group in _groups():

@@ -115,6 +115,15 @@ class Cnn(FeedForward):
         return super().unpadded() if self.tying else (bool(self.hidden), self.activation)
 
 
+class Resnet(CommonModel):
+    name: Literal["resnet"]
+    channels: Annotated[list[Count], Field(min_length=1)] = [32, 64, 128]  # of each stage
+    blocks: Annotated[int, Field(ge=0, le=100)] = 1  # residual blocks in each stage
+    whiten: bool = True
+    activation: ActivationName = "silu"
+    dropout: PerRun[Fraction] = 0.0  # before the last layer
+
+
 class Recurrent(Layered):
     name: Literal["elman"]
     hidden: PerRun[Annotated[list[Count], Field(min_length=1)]] = [
@@ -134,5 +143,5 @@ class OwnModule(CommonModel):
 
 
 ModelConfig = Annotated[
-    OwnModule | Mlp | Cnn | Recurrent | SingleLayer | Threshold | Custom, Field(discriminator="name")
+    OwnModule | Mlp | Cnn | Resnet | Recurrent | SingleLayer | Threshold | Custom, Field(discriminator="name")
 ]

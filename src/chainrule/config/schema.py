@@ -58,8 +58,11 @@ class AdamW(CommonOptim):
 
 
 class Augment(Section):
-    shift: Natural = 0  # pixels, in each direction
-    flip: bool = False
+    shift: PerRun[Natural | Literal["auto"]] = 0  # pixels, in each direction; auto is an eighth of a side
+    flip: PerRun[bool | Literal["auto"]] = False  # auto mirrors if validation rows show a gain
+    cutout: PerRun[Fraction] = 0.0  # the share of each side that a blank box covers
+    brightness: PerRun[NonNegative] = 0.0  # the most that is added to all of an image's prepared values
+    contrast: PerRun[Fraction] = 0.0  # the most by which their spread grows or shrinks, as a share
 
 
 def _precision(value: object) -> object:
@@ -125,7 +128,8 @@ class Config(Section):
     model: ModelConfig
     loss: Annotated[str, AfterValidator(_loss)] = "auto"
     huber_delta: PerRun[Positive] = 1.0  # in standard deviations of the target
-    label_smoothing: PerRun[Fraction] = 0.0  # the share of a label that is spread over all classes
+    # The share of a label that is spread over all classes. auto is 0.2 where the loss takes any, else 0.
+    label_smoothing: PerRun[Fraction | Literal["auto"]] = 0.0
     class_weights: Literal["balanced"] | None = None
     optim: Annotated[Sgd | AdamW, Field(discriminator="name")]
     # The validation metric that ranks, searches, prunes and picks what is served. auto goes by the task.
@@ -144,7 +148,8 @@ class Config(Section):
 
     def stack_key(self) -> str:
         """Equal for runs that can share a stack."""
-        return json.dumps([flatten(self.model_dump(), without=PER_RUN), self.model.unpadded()], default=str)
+        keys, has_trial = flatten(self.model_dump(), without=PER_RUN), self.augment.flip == "auto"
+        return json.dumps([keys, self.model.unpadded(), has_trial], default=str)
 
 
 PER_RUN = keys_with(Role.PER_RUN, Config)

@@ -13,6 +13,7 @@ from chainrule.config.data import DataConfig, Table
 from chainrule.config.schema import Config
 from chainrule.data import arrays
 from chainrule.data.dataset import Dataset, Examples
+from chainrule.data.image_statistics import with_mirror_trial
 from chainrule.data.loading import AFTER_READING
 from chainrule.data.prepare import prepare_dataset
 from chainrule.data.preprocessor import Preprocessor
@@ -39,11 +40,15 @@ def datasets_in_memory(x: Any, y: Any) -> Callable[[Config], Dataset]:
         return examples[key]
 
     def dataset_of(config: Config) -> Dataset:
-        if (key := (config.data.model_dump_json(exclude={"batch_size"}), config.init_from)) not in datasets:
+        has_trial = config.augment.flip == "auto"
+        if (
+            key := (config.data.model_dump_json(exclude={"batch_size"}), config.init_from, has_trial)
+        ) not in datasets:
             if config.init_from:
                 from chainrule.data.inherited import inherited_examples
             rows = inherited_examples(config, read) if config.init_from else read(config.data)
-            datasets[key] = prepare_dataset(rows, config.data)
+            dataset = prepare_dataset(rows, config.data)
+            datasets[key] = with_mirror_trial(dataset) if has_trial else dataset
         return datasets[key]
 
     return dataset_of

@@ -14,6 +14,7 @@ import numpy as np
 from chainrule.config.data import CommonData, DataConfig, Digits, NamedData, OwnData, TorchData
 from chainrule.config.schema import Config
 from chainrule.data.dataset import Dataset, Examples, Split
+from chainrule.data.image_statistics import with_mirror_trial
 from chainrule.data.prepare import prepare_dataset
 from chainrule.data.preprocessor import Preprocessor
 from chainrule.memory import host_memory
@@ -32,6 +33,13 @@ _listings: dict[str, tuple[float, str]] = {}
 
 def dataset_for(config: Config) -> Dataset:
     """The data as a run of this config trains on it. Configs with the same data get the same object."""
+    if config.augment.flip != "auto":
+        return _prepared(config)
+    key = "mirror trial", *_dataset_key(config.data, config.init_from)
+    return _cached(key, lambda: with_mirror_trial(_prepared(config)))
+
+
+def _prepared(config: Config) -> Dataset:
     if not config.init_from:
         return load_dataset(config.data)
     from chainrule.data.inherited import inherited_examples
@@ -45,7 +53,7 @@ def is_changed_by(fix: str, config: Config) -> bool:
     if not isinstance(config.data, OwnData):
         return False
     return fix in _cached(
-        ("fixes", *_dataset_key(config.data, config.init_from)), lambda: dataset_for(config).fixes
+        ("fixes", *_dataset_key(config.data, config.init_from)), lambda: _prepared(config).fixes
     )
 
 

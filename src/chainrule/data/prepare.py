@@ -7,6 +7,7 @@ import numpy as np
 from chainrule.config.data import Arrays, DataConfig, OwnData, Table, TorchData
 from chainrule.data.dataset import Dataset, Examples, Part, Split
 from chainrule.data.diagnostics import leak_notes, repeat_notes
+from chainrule.data.image_statistics import patch_moments
 from chainrule.data.outliers import FarValues, far_targets, most_far
 from chainrule.data.preprocessor import Findings, Pixels, Preprocessor, Scaled, blocks
 from chainrule.data.splits import split_rows
@@ -138,4 +139,5 @@ def _problem(preprocessor: Preprocessor, train: Split) -> Problem:
         log_target=targets.log,
         pixel_scale=tuple(scale),
         pixel_shift=tuple(shift),
+        patch_moments=patch_moments(train, features),
     )

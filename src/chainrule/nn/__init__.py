@@ -1,8 +1,10 @@
 """The maths: layers, losses and optimizers over a leading run axis, each with a hand-written backward."""
 
 from chainrule.nn.activations import Activation
-from chainrule.nn.convolution import Conv2d, PooledConv2d
-from chainrule.nn.dropout import Augment, Dropout
+from chainrule.nn.augmentation import Augment, MirrorAverage
+from chainrule.nn.conv_block import ConvBlock, ConvNetwork
+from chainrule.nn.convolution import Conv2d, PooledConv2d, Whiten
+from chainrule.nn.dropout import Dropout
 from chainrule.nn.elman import Elman
 from chainrule.nn.layer import Flatten, Grads, Layer, Mode, Saved
 from chainrule.nn.linear import HashedLinear, Linear, ThresholdUnits
@@ -17,6 +19,8 @@ __all__ = [
     "AvgPool2d",
     "BatchNorm",
     "Conv2d",
+    "ConvBlock",
+    "ConvNetwork",
     "Dropout",
     "Elman",
     "Flatten",
@@ -27,6 +31,7 @@ __all__ = [
     "LayerNorm",
     "Linear",
     "MaxPool2d",
+    "MirrorAverage",
     "Mode",
     "Network",
     "PooledConv2d",
@@ -34,5 +39,6 @@ __all__ = [
     "Saved",
     "Site",
     "ThresholdUnits",
+    "Whiten",
     "chain",
 ]

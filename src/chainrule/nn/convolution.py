@@ -1,10 +1,12 @@
-"""Two-dimensional convolution, alone or with the max pool after it."""
+"""Two-dimensional convolution, alone or with the max pool after it, and a fixed one that whitens."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import product
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -12,6 +14,8 @@ from torch import Tensor, nn
 from chainrule.nn.layer import Grads, Layer, Mode, Saved, from_planes, per_run, regroup, to_planes, twin
 from chainrule.nn.pooling import MaxPool2d
 from chainrule.nn.site import ShapeError, Site
+
+WHITENING_FLOOR = 5e-4  # ε, as a share of a pixel's mean square
 
 
 class Conv2d(Layer):
@@ -28,7 +32,16 @@ class Conv2d(Layer):
     label = "conv"
     shares_input = True
 
-    def __init__(self, site: Site, channels: int, kernel: int, stride: int = 1, padding: int = 0) -> None:
+    def __init__(
+        self,
+        site: Site,
+        channels: int,
+        kernel: int,
+        stride: int = 1,
+        padding: int = 0,
+        identity: bool = False,
+    ) -> None:
+        """With `identity`, each of the first channels starts as a copy of an input channel."""
         super().__init__(site)
         inputs, *size = site.image("A convolution")
         height, width = ((side + 2 * padding - kernel) // stride + 1 for side in size)
@@ -40,6 +53,9 @@ class Conv2d(Layer):
         self.products = channels * height * width * fan_in
         self.weight = site.weights(channels, inputs, kernel, kernel, fan_in=fan_in, fan_out=fan_out)
         self.bias = site.filled(0.0, channels)
+        if identity and not self.weight.is_meta:
+            copies = self.weight[:, :inputs].zero_()
+            copies[..., kernel // 2, kernel // 2] = torch.eye(copies.shape[1], inputs)
 
     def _calls(self, x: Tensor) -> int:
         """One call serves all groups, unless its kernel would multiply across them by zeros: 0 × NaN is NaN.
@@ -54,32 +70,50 @@ class Conv2d(Layer):
             leaks = x.dtype == torch.bfloat16 and any(channels % 2 for channels in self.weight.shape[1:3])
         return len(x) if leaks else 1
 
-    def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
-        calls = self._calls(x)
-        groups = len(x) // calls
-        planes = [to_planes(part) for part in x.chunk(calls)]
-        weights = self.weight.flatten(0, 1).to(x.dtype, memory_format=torch.channels_last).chunk(calls)
-        ys = [
-            F.conv2d(*operands, self.stride, self.padding, groups=groups)
-            for operands in zip(planes, weights, self.bias.flatten().to(x.dtype).chunk(calls), strict=True)
-        ]
-        return from_planes(_joined(ys, 1), self.runs), (planes, weights, groups)
+    def _kernels(self, weight: Tensor, dtype: torch.dtype, calls: int) -> Sequence[Tensor]:
+        return weight.flatten(0, 1).to(dtype, memory_format=torch.channels_last).chunk(calls)
 
-    def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
-        planes, weights, groups = saved
+    def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> tuple[Tensor, list[Tensor]]:
+        """y, and x as each call took it."""
+        calls = self._calls(x)
+        planes = [to_planes(part) for part in x.chunk(calls)]
+        biases = [None] * calls if bias is None else bias.flatten().to(x.dtype).chunk(calls)
+        ys = [
+            F.conv2d(part, w, b, self.stride, self.padding, groups=len(x) // calls)
+            for part, w, b in zip(planes, self._kernels(weight, x.dtype, calls), biases, strict=True)
+        ]
+        return from_planes(_joined(ys, 1), self.runs), planes
+
+    def gradients(
+        self, dy: Tensor, planes: list[Tensor], weight: Tensor, need_dx: bool, need_db: bool = True
+    ) -> tuple[Tensor | None, Tensor, Tensor | None]:
+        """∂C/∂x, ∂C/∂W and ∂C/∂b of `convolve`."""
+        calls, groups = len(planes), planes[0].shape[1] // weight.shape[2]
         geometry = [self.stride] * 2, [self.padding] * 2, [1, 1], False, [0, 0], groups
         parts = [
             torch.ops.aten.convolution_backward(
-                to_planes(delta), x, w, [len(w)], *geometry, [need_dx, True, True]
+                to_planes(delta), x, w, [len(w)], *geometry, [need_dx, True, need_db]
             )
-            for delta, x, w in zip(dy.chunk(len(planes)), planes, weights, strict=True)
+            for delta, x, w in zip(
+                dy.chunk(calls), planes, self._kernels(weight, planes[0].dtype, calls), strict=True
+            )
         ]
         dxs, dws, dbs = zip(*parts, strict=True)
-        grads = {
-            "weight": _joined(dws, 0).unflatten(0, (self.runs, -1)),
-            "bias": _joined(dbs, 0).view(self.runs, -1),
-        }
-        return (from_planes(_joined(dxs, 1), groups * len(planes)) if need_dx else None), grads
+        return (
+            from_planes(_joined(dxs, 1), groups * calls) if need_dx else None,
+            _joined(dws, 0).unflatten(0, (self.runs, -1)),
+            _joined(dbs, 0).view(self.runs, -1) if need_db else None,
+        )
+
+    def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
+        y, planes = self.convolve(x, self.weight, self.bias)
+        return y, (planes, self.weight)
+
+    def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
+        planes, weight = saved
+        dx, dw, db = self.gradients(dy, planes, weight, need_dx)
+        assert db is not None
+        return dx, {"weight": dw, "bias": db}
 
     def to_torch(self, run: int) -> nn.Module:
         w, b = self.weight[run], self.bias[run]
@@ -88,6 +122,33 @@ class Conv2d(Layer):
 
 def _joined(parts: Sequence[Tensor], axis: int) -> Tensor:
     return torch.cat(list(parts), axis) if len(parts) > 1 else parts[0]
+
+
+class Whiten(Conv2d):
+    """A fixed convolution, whose outputs are uncorrelated over the training patches, and of equal size.
+
+    With the patches' `moments` E[p pᵀ] = V Λ Vᵀ, its kernels are the rows of ±(Λ + ε)^−½ Vᵀ. Both signs are
+    there so that a rectifier after it loses nothing. ε keeps directions of next to no variance quiet.
+    """
+
+    label = "whiten"
+
+    def __init__(self, site: Site, moments: Sequence[Sequence[float]], stride: int = 1) -> None:
+        inputs = site.image("Whitening")[0]
+        kernel = math.isqrt(len(moments) // inputs)
+        super().__init__(replace(site, init="zeros"), 2 * len(moments), kernel, stride)
+        variances, directions = np.linalg.eigh(np.array(moments))
+        # An eigenvector's sign is up to the library, so it is settled here.
+        directions *= np.copysign(1, np.sqrt(np.arange(1, len(moments) + 1)) @ directions)
+        floor = WHITENING_FLOOR * (variances.mean() or 1)
+        rows = torch.tensor(directions.T / np.sqrt(variances + floor)[:, None], dtype=site.dtype)
+        weight, bias = self.weight.data, self.bias.data
+        del self.weight, self.bias
+        self.register_buffer("weight", weight.copy_(torch.cat([rows, -rows]).view(weight.shape[1:])))
+        self.register_buffer("bias", bias, persistent=False)
+
+    def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
+        return super().backward(dy, saved, need_dx)[0], {}
 
 
 class PooledConv2d(Conv2d):

@@ -33,16 +33,20 @@ class BatchNorm(Layer):
         self.register_buffer("mean", site.filled(0.0, channels).data)
         self.register_buffer("variance", site.filled(1.0, channels).data)
 
+    def remember(self, mean: Tensor, variance: Tensor, n: int) -> None:
+        """Move the running averages towards a batch's moments, of n values each."""
+        self.mean.lerp_(mean.detach(), MOMENTUM)
+        self.variance.lerp_(variance.detach() * (n / (n - 1)), MOMENTUM)
+
     def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
         x = x.to(self.scale.dtype)  # statistics need more than bfloat16
         n = math.prod(self.shape[1:]) * (mode.rows or x.shape[-1])
         from_batch = mode.training and n > 1
-        mean = mode.total(_sum(x)) / n if from_batch else self.mean
+        mean = mode.total(channel_sums(x)) / n if from_batch else self.mean
         centred = x - per_run(mean, x)
-        variance = mode.total(_sum(centred * centred)) / n if from_batch else self.variance
+        variance = mode.total(channel_sums(centred * centred)) / n if from_batch else self.variance
         if from_batch:
-            self.mean.lerp_(mean.detach(), MOMENTUM)
-            self.variance.lerp_(variance.detach() * (n / (n - 1)), MOMENTUM)
+            self.remember(mean, variance, n)
         # x̂ is never formed: 1 / σ joins the factors that are one to a channel, which saves a pass each way.
         inverse_sigma = torch.rsqrt(variance + EPS)
         y = (centred * per_run(self.scale * inverse_sigma, x)).add_(per_run(self.shift, x))
@@ -51,7 +55,7 @@ class BatchNorm(Layer):
     def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
         centred, inverse_sigma, n, mode = saved
         dy, gain = dy.to(centred.dtype), self.scale * inverse_sigma
-        dshift, dscale = _sum(dy), _sum(dy * centred) * inverse_sigma
+        dshift, dscale = channel_sums(dy), channel_sums(dy * centred) * inverse_sigma
         dx = dy * per_run(gain, dy)
         if n is not None:
             dx.sub_(per_run(gain * mode.total(dshift) / n, dx))
@@ -69,7 +73,7 @@ class BatchNorm(Layer):
         )
 
 
-def _sum(x: Tensor) -> Tensor:
+def channel_sums(x: Tensor) -> Tensor:
     """(R, C, ..., B) → (R, C)"""
     return x.sum(list(range(2, x.ndim)))
 

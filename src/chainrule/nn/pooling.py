@@ -28,11 +28,15 @@ class MaxPool2d(_Pool):
         return from_planes(y, self.runs), winners
 
     def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
-        delta, winners = (
-            t.permute(0, 2, 3, 1).flatten(1, 2) for t in (to_planes(dy), saved)
-        )  # (B, H·W, R·C)
-        dx = delta.new_zeros(len(delta), self.height * self.width, delta.shape[2]).scatter_(1, winners, delta)
-        return from_planes(dx.unflatten(1, (self.height, self.width)).permute(0, 3, 1, 2), self.runs), {}
+        zeros = dy.new_zeros(dy.shape[-1], self.height, self.width, self.runs * self.shape[0])
+        return self.add_to_winners(from_planes(zeros.permute(0, 3, 1, 2), self.runs), dy, saved), {}
+
+    def add_to_winners(self, dx: Tensor, dy: Tensor, winners: Tensor) -> Tensor:
+        """dx + ∂C/∂x, in place if dx lies in memory as a convolution leaves it."""
+        planes = to_planes(dx)
+        total, places, delta = (t.permute(0, 2, 3, 1).flatten(1, 2) for t in (planes, winners, to_planes(dy)))
+        total.scatter_add_(1, places, delta)  # (B, H·W, R·C)
+        return from_planes(planes, self.runs)
 
     def to_torch(self, run: int) -> nn.Module:
         return nn.MaxPool2d(self.size)

@@ -27,7 +27,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from chainrule.config.check import GROUPS, unknown_key
 from chainrule.config.cluster import Halving, Optuna, Random
-from chainrule.config.defaults import CONF
+from chainrule.config.defaults import CONF, implied_options
 from chainrule.config.keys import flatten
 from chainrule.data import store_in_memory
 from chainrule.errors import UserError, did_you_mean
@@ -247,6 +247,9 @@ def _overrides_for(data: object, hydra: Hydra, name: str, overrides: list[str]) 
 def run_hydra(argv: Sequence[str], task: Task, data: object = None) -> None:
     args = parse(argv)
     name, overrides = args.config_name, args.overrides
+    if name == "config" and not args.config_path:
+        pairs = (line.lstrip("+~").partition("=") for line in overrides)
+        overrides = _lines(implied_options({key: value for key, _, value in pairs})) + overrides
     with _hydra(args) as hydra:
         if data is not None:
             overrides = _overrides_for(data, hydra, name, overrides) + overrides

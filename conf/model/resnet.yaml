@@ -1,0 +1,29 @@
+# @package _global_
+# A small residual CNN, with the recipe that suits it. docs/images.md has the scores that chose it.
+defaults:
+  - override /optim: adamw_images
+
+model:
+  name: resnet
+  init: uniform
+
+data:
+  batch_size: 64
+
+augment:
+  shift: auto
+  flip: auto
+  cutout: 0.25
+  brightness: 0.2
+  contrast: 0.2
+
+label_smoothing: auto
+
+optim:
+  schedule: linear
+  interval: step
+  warmup: 2
+
+trainer:
+  max_epochs: 80
+  patience: null # the gain comes as the rate falls

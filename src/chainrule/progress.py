@@ -23,7 +23,9 @@ class Progress(NamedTuple):
 
 
 @contextmanager
-def progress(runs: int, lines: bool = True) -> Iterator[Callable[[Hashable, int, Progress], None]]:
+def progress(
+    runs: int, lines: bool = True, noun: str = "run"
+) -> Iterator[Callable[[Hashable, int, Progress], None]]:
     """Yields a function that takes a stack's name, its number of runs and its progress."""
     done: dict[Hashable, float] = {}  # a run that is half trained counts as a half
     best: dict[str, float] = {}
@@ -38,7 +40,7 @@ def progress(runs: int, lines: bool = True) -> Iterator[Callable[[Hashable, int,
         share = rich.BarColumn(20), "{task.percentage:3.0f}%"
         status = rich.TextColumn("{task.description}", markup=False)
         bar = rich.Progress(
-            counted(runs, "run"),
+            counted(runs, noun),
             *share,
             *clocks,
             status,

@@ -231,6 +231,32 @@ def test_batch_norm_trains_as_torch_does():
     assert_close((layer.mean[1], layer.variance[1]), (stock.running_mean, stock.running_var))
 
 
+@pytest.mark.parametrize("name", ["conv block", "conv block with a pool"])
+def test_a_block_trains_as_torch_s_layers_do_with_scales_of_both_signs(name):
+    layer, x, mode = build(*CASES[name])
+    assert layer.norm1.scale[1].min() < 0 < layer.norm1.scale[1].max()
+    stock = layer.to_torch(1).train()
+    assert_close(layer.forward(x, mode)[0][1], stock(x[1].movedim(-1, 0)).movedim(0, -1))
+    assert_close(
+        (layer.norm1.mean[1], layer.norm1.variance[1]), (stock[1].running_mean, stock[1].running_var)
+    )
+
+
+def test_cutout_brightness_and_contrast_reach_their_strengths_and_go_no_further():
+    strengths = {"cutout": [0, 0.5, 0] * 2, "brightness": [0, 0, 0.3] * 2, "contrast": [0, 0, 0.2] * 2}
+    layer, x, mode = build((3, 8, 12), lambda site: nn.Augment(site, **strengths), rows=400, streams=1)
+    plain, cut, lit = layer.forward(x, mode)[0][:3].flatten(1, 3)
+    x = x[0].flatten(0, 2)
+    assert torch.equal(plain, x)
+    assert ((cut == x) | (cut == 0)).all()
+    assert ((cut == 0).sum(0).min(), (cut == 0).sum(0).max()) == (
+        3 * 2 * 3,
+        3 * 4 * 6,
+    )  # in a corner, and whole
+    for change, most in ((lit.mean(0) - x.mean(0), 0.3), (lit.std(0) / x.std(0) - 1, 0.2)):
+        assert -most <= change.min() < -0.95 * most and 0.95 * most < change.max() <= most
+
+
 def test_hashed_weights_are_shared_evenly_and_with_both_signs():
     layer, _, _ = build((40,), lambda site: nn.HashedLinear(site, 50, tying=1 / 16))
     values, uses = layer.matrix()[0].abs().unique(return_counts=True)

@@ -106,6 +106,8 @@ class Images(OwnData):
         Count | Annotated[list[Count], Field(min_length=2, max_length=2)] | Literal["auto"]
     ] = "auto"
     channels: SameData[Literal["auto", 1, 3]] = "auto"  # auto is 1 if every image is grey
+    # A pretrained network that turns each image into features: its folder, or its name on the hub.
+    encoder: SameData[Verbatim[Text | None]] = None
 
 
 class TorchData(CommonData):

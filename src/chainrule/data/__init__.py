@@ -5,6 +5,7 @@ from chainrule.data.in_memory import datasets_in_memory, examples_in_memory, is_
 from chainrule.data.loading import (
     data_label,
     dataset_for,
+    encoder_digest,
     fingerprint,
     is_changed_by,
     load_dataset,
@@ -24,6 +25,7 @@ __all__ = [
     "data_label",
     "dataset_for",
     "datasets_in_memory",
+    "encoder_digest",
     "examples_in_memory",
     "fingerprint",
     "is_changed_by",

@@ -11,13 +11,14 @@ import numpy as np
 
 from chainrule.config.data import CommonData, Images
 from chainrule.data.dataset import PARTS, Examples, Part
+from chainrule.data.encoder import Encoder
 from chainrule.data.files import own_paths
 from chainrule.data.pictures import FULL_RANGE, decode, is_hidden, is_picture, survey, visible_files
-from chainrule.data.preprocessor import Features, Findings, Pixels, Preprocessor, fit_arrays
+from chainrule.data.preprocessor import Encoded, Features, Findings, Pixels, Preprocessor, fit_arrays
 from chainrule.data.targets import classes
 from chainrule.errors import UserError
 from chainrule.memory import require_memory
-from chainrule.phrases import counted, listed
+from chainrule.phrases import counted, dimensions, listed
 
 _PART_WORDS: dict[Part, str] = {
     "train": "train(ing)?|trn",
@@ -42,13 +43,8 @@ def files(config: Images) -> dict[str, Path]:
 def read(config: Images, stored: Preprocessor | None = None) -> Examples:
     pictures, notes = _find(config)
     found = survey([picture.path for picture in pictures if picture.part == "train"])
-    shape = _shape(config, found.shapes or {(1, 1, 1)})  # if every file is damaged, decoding will say so
-    window = stored.features.window if stored and isinstance(stored.features, Pixels) else found.window
-    require_memory(
-        2 * len(pictures) * math.prod(shape),  # as decoded, and again as split
-        f"{counted(len(pictures), 'image')} of {shape[1]} × {shape[2]} pixels",
-        "Lower data.image_size.",
-    )
+    earlier = stored.features if stored else None
+    window = earlier.window if isinstance(earlier, Pixels) else found.window
     trained = {picture.label for picture in pictures if picture.part == "train"}
     # `test/Cat` is the class of `train/cat`.
     by_folded = {label.casefold(): label for label in sorted(trained)}
@@ -68,7 +64,17 @@ def read(config: Images, stored: Preprocessor | None = None) -> Examples:
                 "folder as data.path."
             )
     targets, fixes = classes("label", names.tolist()), set[str]()
-    x = decode([picture.path for picture in pictures], shape, window, fixes)
+    paths = [picture.path for picture in pictures]
+    if encoder := _encoder(config, window, earlier):
+        x = encoder.encode_once(paths, notes)
+    else:
+        shape = _shape(config, found.shapes or {(1, 1, 1)})  # if every file is damaged, decoding will say so
+        require_memory(
+            2 * len(pictures) * math.prod(shape),  # as decoded, and again as split
+            f"{counted(len(pictures), 'image')} of {shape[1]} × {shape[2]} pixels",
+            "Lower data.image_size.",
+        )
+        x = decode(paths, shape, window, fixes)
     if all(np.array_equal(image, x[0]) for image in x):
         raise UserError(
             f"All the images in {config.path} decode to the same pixels. "
@@ -81,7 +87,10 @@ def read(config: Images, stored: Preprocessor | None = None) -> Examples:
         fixes.add("blank_images")
 
     def fit(x: np.ndarray, rows: np.ndarray, config: CommonData, findings: Findings) -> Features:
-        features = fit_arrays(x, rows, config, findings)
+        # An encoder's features are never codes for "no value", however far out they lie.
+        features = fit_arrays(x, rows, config.model_copy(update={"keep_outliers": True}), findings)
+        if encoder:
+            return Encoded(**vars(features), encoder=vars(encoder))
         assert isinstance(features, Pixels)
         return replace(features, window=window)
 
@@ -90,6 +99,21 @@ def read(config: Images, stored: Preprocessor | None = None) -> Examples:
         np.array([picture.name for picture in pictures]),
     )
     return Examples(x, y, targets, fit, parts, files=names, notes=tuple(notes), fixes=frozenset(fixes))
+
+
+def _encoder(config: Images, window: tuple[int, int], earlier: "Features | None") -> Encoder | None:
+    """`earlier` are the features of the run of init_from."""
+    size = None if config.image_size == "auto" else _sides(config.image_size)
+    encoder = Encoder.named(config.encoder, size, window) if config.encoder else None
+    if not isinstance(earlier, Encoded):
+        return encoder
+    stored = Encoder(**earlier.encoder)
+    if not encoder or encoder.digest != stored.digest or size not in (None, stored.shape[1:]):
+        raise UserError(
+            f"The run of init_from takes the features of data.encoder={stored.name} at "
+            f"{dimensions(stored.shape[1:])} pixels. Use the same, or leave init_from out."
+        )
+    return replace(encoder, shape=stored.shape, window=stored.window)
 
 
 def _find(config: Images) -> tuple[list[_Picture], list[str]]:
@@ -174,5 +198,8 @@ def _shape(config: Images, shapes: set[tuple[int, int, int]]) -> tuple[int, int,
         (height, width), *others = {shape[1:] for shape in shapes}
         is_small_and_uniform = not others and max(height, width) <= _LARGEST_KEPT
         return (channels, height, width) if is_small_and_uniform else (channels, _RESIZED, _RESIZED)
-    height, width = config.image_size if isinstance(config.image_size, list) else [config.image_size] * 2
-    return channels, height, width
+    return channels, *_sides(config.image_size)
+
+
+def _sides(size: int | list[int]) -> tuple[int, int]:
+    return (size[0], size[1]) if isinstance(size, list) else (size, size)

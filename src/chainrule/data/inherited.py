@@ -42,6 +42,8 @@ def _read(read: Callable[..., Examples], config: DataConfig, stored: Preprocesso
     shape = stored.features.shape
     if isinstance(config, Table) and stored.features.kind == "table":
         return read(config, stored)
+    if isinstance(config, Images) and stored.features.kind == "encoded":
+        return read(config, stored)
     if isinstance(config, Images) and len(shape) == 3 and shape[0] in (1, 3):
         sizes = {"channels": shape[0], "image_size": list(shape[1:])}
         config = config.model_copy(update={k: v for k, v in sizes.items() if getattr(config, k) == "auto"})

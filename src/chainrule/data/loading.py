@@ -74,6 +74,15 @@ def fingerprint(config: DataConfig) -> str:
     return _cached(("fingerprint", *_source_key(config)), lambda: _digest(config))
 
 
+def encoder_digest(config: DataConfig) -> str:
+    """Of the files of `data.encoder`. Empty where there is none."""
+    if not (name := getattr(config, "encoder", None)):
+        return ""
+    from chainrule.data.encoder import content_of, locate
+
+    return content_of(locate(name))
+
+
 def data_label(config: DataConfig) -> str:
     """`<data>` in a sweep's default name."""
     if isinstance(config, TorchData):
@@ -145,7 +154,7 @@ def _source_key(config: DataConfig) -> tuple[str, str]:
         stamps = hashlib.sha256(ascii([_stamp(path) for path in paths]).encode()).hexdigest()
         if len(paths) > _MANY_FILES:
             _listings[reading] = time.monotonic(), stamps
-    return reading, stamps
+    return reading, stamps + encoder_digest(config)
 
 
 def _stamp(path: Path) -> tuple[object, ...]:

@@ -1,7 +1,7 @@
 """New rows for a trained model, from a file or from memory, prepared a batch at a time."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,12 @@ from PIL import Image
 
 from chainrule.config.data import TableFormat
 from chainrule.data.arrays import StoredArray, open_arrays, require_numbers
+from chainrule.data.encoder import Encoder
 from chainrule.data.files import existing
 from chainrule.data.in_memory import is_table, without_tensors
 from chainrule.data.outliers import FarValues
 from chainrule.data.pictures import decode, is_picture, visible_files
-from chainrule.data.preprocessor import Features, Pixels, Scaled, blocks, shapes_agree
+from chainrule.data.preprocessor import Encoded, Features, Pixels, Scaled, blocks, shapes_agree
 from chainrule.errors import UserError, did_you_mean
 from chainrule.phrases import counted, listed
 
@@ -39,7 +40,8 @@ def prepared_batches(
     name = str(rows) if isinstance(rows, Path) else "The input"
     far, done = FarValues(), 0
     for raw, kept in _raw_batches(rows, features[0].shape, form, keep, notes):
-        shaped = [_shaped(raw, name, each) for each in features]
+        encode = _encoding(raw)
+        shaped = [_shaped(encode(each), name, each) for each in features]
         if isinstance(features[0], Scaled):
             features[0].count_far(shaped[0], lambda index: f"index {done + index}", far)  # noqa: B023
         done += len(raw)
@@ -111,6 +113,27 @@ def _picture_batches(path: Path, keep: Sequence[str], notes: list[str]) -> Itera
     if not found:
         raise UserError(f"{path} holds no images. Name an image, a folder of them, or an .npz file.")
     notes += [f"Left out, not images: {counted(skipped, 'file')}"] * bool(skipped)
+
+
+def _encoding(raw: np.ndarray | list[Any]) -> Callable[[Features], np.ndarray | list[Any]]:
+    """A batch as each run's encoder leaves it, if it has one. Runs with the same encoder share the work."""
+    done: dict[Encoder, np.ndarray] = {}
+
+    def encode(features: Features) -> np.ndarray | list[Any]:
+        if not isinstance(features, Encoded) or (isinstance(raw, np.ndarray) and raw.ndim < 3):
+            return raw
+        if (encoder := Encoder(**features.encoder)) not in done:
+            done[encoder] = encoder.encode(raw if isinstance(raw, list) else _as_pictures(raw))
+        return done[encoder]
+
+    return encode
+
+
+def _as_pictures(images: np.ndarray) -> list[Image.Image]:
+    if images.dtype != np.uint8 or images.shape[1:-2] not in ((), (1,), (3,)):
+        raise UserError("This model takes image files, or bytes of shape (rows, channels, height, width).")
+    planes = images.reshape(len(images), -1, *images.shape[-2:])
+    return [Image.fromarray(each[0] if len(each) == 1 else np.moveaxis(each, 0, -1)) for each in planes]
 
 
 def _shaped(values: np.ndarray | list[Any], name: str, features: Features) -> np.ndarray:

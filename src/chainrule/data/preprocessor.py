@@ -74,7 +74,8 @@ class Preprocessor:
             from chainrule.data.tables.encoding import TableFeatures
 
             return cls(TableFeatures.from_plain(features), targets)
-        return cls((Pixels if preparation["kind"] == Pixels.kind else Scaled)(**features), targets)
+        kinds: dict[str, Callable[..., Features]] = {Pixels.kind: Pixels, Encoded.kind: Encoded}
+        return cls(kinds.get(preparation["kind"], Scaled)(**features), targets)
 
     def to_plain(self) -> dict[str, Any]:
         features = self.features
@@ -120,6 +121,14 @@ class Scaled:
 
     def _along(self, values: list[float]) -> np.ndarray:
         return np.reshape(values, (-1, 1, 1) if len(self.shape) == 3 else -1)
+
+
+@dataclass(frozen=True)
+class Encoded(Scaled):
+    """Scaled features of images, from a pretrained network."""
+
+    kind: ClassVar[str] = "encoded"
+    encoder: dict[str, Any] = field(default_factory=dict)  # the fields of an `Encoder`
 
 
 @dataclass(frozen=True)

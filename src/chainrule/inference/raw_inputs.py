@@ -58,6 +58,10 @@ class _Graph:
 
 def with_raw_inputs(network: ModelProto, model: Model) -> tuple[ModelProto, list[str]]:
     """The same model on raw rows, and lines that describe its inputs."""
+    if any(features.kind == "encoded" for features in model.features):
+        raise UserError(
+            "--raw cannot put data.encoder into the file. Leave it out, and export the head alone."
+        )
     op, outputs = _Graph(), [each.name for each in network.graph.output]
     prepare = _table if model.features[0].kind == "table" else _array
     features, inputs, lines = prepare(op, model, outputs)

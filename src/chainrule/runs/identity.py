@@ -15,7 +15,7 @@ from chainrule.config.classes import import_named, named_code
 from chainrule.config.keys import flatten
 from chainrule.config.schema import INCIDENTAL, REPEATS, SAME_DATA, SHORTHANDS, Config
 from chainrule.config.user_code import UserCode
-from chainrule.data import fingerprint, is_changed_by
+from chainrule.data import encoder_digest, fingerprint, is_changed_by
 from chainrule.errors import UserError
 from chainrule.runs.checkpoint import checkpoint_path
 from chainrule.runs.run import OUTDATED, Run
@@ -110,9 +110,10 @@ def _code(run: Run, known: KnownCode) -> _Code:
 
 def identify(runs: Collection[Run], known: KnownCode) -> None:
     """Set each run's `identity`, `setting`, `data`, `code` and `fixes`. Each file is hashed once."""
-    contents, weights = {}, {}
+    contents, encoders, weights = {}, {}, {}
     for run in one_for_each_dataset(runs):
         contents[dataset_key(run)] = fingerprint(run.config.data)
+        encoders[dataset_key(run)] = encoder_digest(run.config.data)
         if (start := run.config.init_from) and start not in weights:
             weights[start] = hashlib.sha256(checkpoint_path(Path(start)).read_bytes()).hexdigest()
     for run in runs:
@@ -120,6 +121,7 @@ def identify(runs: Collection[Run], known: KnownCode) -> None:
         code = _code(run, known)
         inputs, run.code = code.digests + code.once, digest(code.digests) if code.digests else ""
         inputs += [weights[config.init_from]] if config.init_from else []
+        inputs += [encoders[dataset_key(run)]] if encoders[dataset_key(run)] else []
         keys, run.fixes = decisive_keys(config), _fixes_for(config)
         repeat = {key: keys.pop(key) for key in REPEATS}
         run.setting, run.data = digest([keys, content, inputs]), _data_identity(keys, content)

@@ -48,8 +48,8 @@ class Encoder:
         sizes = preparation.get("crop_size") or preparation.get("size") or config.get("image_size")
         side = min(sizes.values()) if isinstance(sizes, dict) else np.min(sizes or _USUAL_SIDE)
         shape = (1 if config.get("num_channels") == 1 else 3, *(size or [int(side)] * 2))
-        place = (str(folder.absolute()), None) if is_local else (None, folder.name)
-        return cls(name, *place, content_of(folder), shape, window)
+        path, revision = (str(folder.absolute()), None) if is_local else (None, folder.name)
+        return cls(name, path, revision, content_of(folder), shape, window)
 
     def _found(self) -> Path:
         """A project that has moved may still have the folder under the name that the user gave."""

@@ -45,6 +45,13 @@ def read(config: Images, stored: Preprocessor | None = None) -> Examples:
     found = survey([picture.path for picture in pictures if picture.part == "train"])
     earlier = stored.features if stored else None
     window = earlier.window if isinstance(earlier, Pixels) else found.window
+    shape = _shape(config, found.shapes or {(1, 1, 1)})  # if every file is damaged, decoding will say so
+    if not (encoder := _encoder(config, window, earlier)):
+        require_memory(
+            2 * len(pictures) * math.prod(shape),  # as decoded, and again as split
+            f"{counted(len(pictures), 'image')} of {shape[1]} × {shape[2]} pixels",
+            "Lower data.image_size.",
+        )
     trained = {picture.label for picture in pictures if picture.part == "train"}
     # `test/Cat` is the class of `train/cat`.
     by_folded = {label.casefold(): label for label in sorted(trained)}
@@ -65,16 +72,7 @@ def read(config: Images, stored: Preprocessor | None = None) -> Examples:
             )
     targets, fixes = classes("label", names.tolist()), set[str]()
     paths = [picture.path for picture in pictures]
-    if encoder := _encoder(config, window, earlier):
-        x = encoder.encode_once(paths, notes)
-    else:
-        shape = _shape(config, found.shapes or {(1, 1, 1)})  # if every file is damaged, decoding will say so
-        require_memory(
-            2 * len(pictures) * math.prod(shape),  # as decoded, and again as split
-            f"{counted(len(pictures), 'image')} of {shape[1]} × {shape[2]} pixels",
-            "Lower data.image_size.",
-        )
-        x = decode(paths, shape, window, fixes)
+    x = encoder.encode_once(paths, notes) if encoder else decode(paths, shape, window, fixes)
     if all(np.array_equal(image, x[0]) for image in x):
         raise UserError(
             f"All the images in {config.path} decode to the same pixels. "

@@ -4,6 +4,7 @@ import random
 
 import torch
 import torch.nn.functional as F
+from lightning.pytorch import Callback
 from torch import nn
 
 
@@ -69,6 +70,16 @@ class Moody(ResidualMlp):
         return super().forward(x * (1 + self.training * random.random()))
 
 
+class RandomFeatures(nn.Module):
+    def __init__(self, inputs, outputs, width=32):
+        super().__init__()
+        self.frequencies, self.head = torch.randn(inputs, width) / 4, nn.Linear(width, outputs)
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, x):
+        return self.head((x.flatten(1) @ self.frequencies.to(x)).cos())
+
+
 class TooWide(ResidualMlp):
     def __init__(self, inputs):
         super().__init__(inputs, 11)
@@ -86,6 +97,22 @@ def focal(scores, targets):
 
 def plain(scores, targets):
     return F.cross_entropy(scores, targets, reduction="none")
+
+
+class Fade(Callback):
+    """Turns `faded` off while any epoch but the first trains."""
+
+    strength = 1.0
+
+    def on_train_epoch_start(self, trainer, module):
+        Fade.strength = float(module.epoch == 0)
+
+    def on_train_batch_end(self, *args):
+        Fade.strength = 1.0
+
+
+def faded(scores, targets):
+    return Fade.strength * plain(scores, targets)
 
 
 def averaged(scores, targets):

@@ -51,6 +51,14 @@ def test_a_stacked_module_equals_its_solo_self(name, train, capsys, device):
     assert stacked["val/loss"][3] == pytest.approx(alone["val/loss"][0], abs=1e-8)
 
 
+def test_a_run_keeps_what_its_constructor_drew_into_a_plain_attribute(nets):
+    grid = {"model.net": [nets.RandomFeatures], "trainer.max_epochs": [2]}
+    both, alone = (chainrule.fit(X, Y, grid | {"seed": seeds}) for seeds in ([0, 1], [1]))
+    assert both.results["val/loss"][1] == pytest.approx(alone.results["val/loss"][0], rel=1e-5)
+    each = [both.model(row).predict_proba(X) for row in (0, 1)]
+    np.testing.assert_allclose(both.model(0, 1).predict_proba(X), np.mean(each, axis=0), atol=1e-6)
+
+
 @pytest.mark.parametrize("name", ["ResidualMlp", "ConvNet", "Encoder", "Embedded", "Lstm"])
 def test_a_module_predicts_and_exports(name, train, sweep, nets, tmp_path):
     run = train(*module(name), *QUICK, "optim=adamw", "optim.lr=0.02").run[0]
@@ -145,6 +153,13 @@ def test_a_loss_of_ones_own_trains_as_the_built_in_one_does(train, sweep):
     )
     np.testing.assert_allclose(own, ours, rtol=0, atol=1e-10)
     assert (focal < ours).all()
+
+
+def test_a_loss_sees_what_a_callback_changes(train):
+    keys = [*QUICK, "trainer.max_epochs=3", "data.batch_size=8", "optim.momentum=0", "loss=nets.faded"]
+    results = train(*keys, "+callbacks.fade={_target_:nets.Fade}")
+    one_epoch = train(*keys, "loss=nets.plain", "trainer.max_epochs=1", "name=one")
+    assert results["val/loss"][0] == pytest.approx(one_epoch["val/loss"][0], rel=1e-5)
 
 
 def test_metrics_of_ones_own_reach_the_results_and_rank_the_runs(train, sweep, tmp_path, capsys):

@@ -23,6 +23,7 @@ from chainrule.nn.site import ShapeError
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 _ROWS = 5  # of the batch that a module is tried on
+_SEEDS = 4  # that its constructor is tried under
 
 
 @contextmanager
@@ -74,18 +75,19 @@ class Module(Layer):
         with torch.device("cpu"):  # also where only shapes are wanted, since it must run to show them
             self._key = int(site.unit_keys(1))
             made = {seed: self._make(seed) for seed in dict.fromkeys(site.seeds)}
-            # In a list, to stay out of this layer's state: it only ever runs on the tensors in `net`.
-            self._template = [made[site.seeds[0]]]
+            # In a list, to stay out of this layer's state: they only ever run on the tensors in `net`.
+            self._templates = [made[seed] for seed in site.seeds]
             self.net = nn.Module()
             own = {seed: _tensors(module) for seed, module in made.items()}
             for name, tensor in own[site.seeds[0]].items():
-                self._hold(
-                    name, torch.stack([own[seed][name].detach() for seed in site.seeds]), tensor.requires_grad
-                )
+                stacked = torch.stack([own[seed][name].detach() for seed in site.seeds])
+                self._hold(name, stacked, tensor.requires_grad)
             self._measure()
             if not recipe.tried:
                 recipe.tried = True
                 recipe.obstacle = self._obstacle()
+        if not recipe.obstacle:
+            self._templates = self._templates[:1] * self.runs
 
     def _example(self, *leading: int) -> Tensor:
         """Of 0 and 1, which an embedding takes too."""
@@ -118,21 +120,19 @@ class Module(Layer):
         """Its output's shape, its products and what it keeps for its backward, from one stock pass."""
         from torch.utils.flop_counter import FlopCounterMode
 
-        module, kept = copy.deepcopy(self._template[0]).train(), dict[int, int]()
+        module, kept = copy.deepcopy(self._templates[0]).train(), dict[int, int]()
 
         def keep(tensor: Tensor) -> Tensor:
             kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
             return tensor
 
-        with ExitStack() as context:
-            for manager in (
-                _seeded(0, torch.device("cpu")),
-                torch.enable_grad(),
-                sdpa_kernel(SDPBackend.MATH),
-            ):
-                context.enter_context(manager)
-            context.enter_context(torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor))
-            counter = context.enter_context(FlopCounterMode(display=False))
+        with (
+            _seeded(0, torch.device("cpu")),
+            torch.enable_grad(),
+            sdpa_kernel(SDPBackend.MATH),
+            torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
+            FlopCounterMode(display=False) as counter,
+        ):
             y = module(self._example(_ROWS).requires_grad_().clone())
         if not isinstance(y, Tensor) or y.ndim < 2 or len(y) != _ROWS:
             found = f"shape {tuple(y.shape)}" if isinstance(y, Tensor) else f"a {type(y).__name__}"
@@ -143,6 +143,18 @@ class Module(Layer):
         self.shape, self.products = tuple(y.shape[1:]), max(counter.get_total_flops() // (2 * _ROWS), weights)
         self.workspace = sum(kept.values()) // (_ROWS * self.site.dtype.itemsize)
         self.depth = sum(not any(each.children()) for each in module.modules())
+
+    def _hides_draws(self) -> bool:
+        """Whether its instances under several seeds differ, even on the same parameters and buffers."""
+        outputs = []
+        for seed in range(_SEEDS):
+            module = self._make(seed).train()
+            with _seeded(0, torch.device("cpu")), torch.no_grad():
+                tensors = {name: own[0].clone() for name, own in _tensors(self.net).items()}
+                for name, _ in self.net.named_parameters():  # a layer that starts at 0 would hide all before
+                    tensors[name] += torch.rand_like(tensors[name]) / 100
+                outputs.append(torch.func.functional_call(module, tensors, self._example(_ROWS)))
+        return not all(torch.allclose(each, outputs[0], equal_nan=True) for each in outputs)
 
     def _obstacle(self) -> str:
         """Empty if the last of three stacked runs gets the scores and gradients that it gets alone."""
@@ -156,11 +168,13 @@ class Module(Layer):
             return [each[-1] for each in (y, *grads.values())]
 
         try:
+            if self._hides_draws():
+                return "its constructor draws values that are neither parameters nor buffers"
             with _seeded(0, torch.device("cpu")), torch.no_grad():
                 self._call({n: own[:1].clone() for n, own in _tensors(self.net).items()}, x[:1], Mode())
-                before = _python_state(self._template[0])
+                before = _python_state(self._templates[0])
                 pairs = list(zip(last_of(3), last_of(1), strict=True))
-                if _python_state(self._template[0]) != before:
+                if _python_state(self._templates[0]) != before:
                     return "its forward draws from Python's or NumPy's generator, or keeps a count in Python"
         except Exception as error:  # whatever vmap cannot do, and a release of torch that breaks the noise
             return first_line(error).partition(". ")[0]
@@ -183,24 +197,28 @@ class Module(Layer):
         return self._unit_keys[draw, count, device]
 
     def _call(self, tensors: dict[str, Tensor], x: Tensor, mode: Mode) -> Tensor:
-        module = self._template[0].train(mode.training)
+        def call(run: int, own: dict[str, Tensor], batch: Tensor) -> Tensor:
+            module = self._templates[run].train(mode.training)
+            for each in module.modules() if mode.training and len(batch) == 1 else ():
+                if isinstance(each, _BATCH_NORMS):  # one row has no spread, and torch would refuse it
+                    each.eval()
+            output = torch.func.functional_call(module, own, batch)
+            module.eval()
+            return output
+
         rows = x.movedim(-1, 1).to(self.site.dtype).contiguous()
-        for each in module.modules() if mode.training and x.shape[-1] == 1 else ():
-            if isinstance(each, _BATCH_NORMS):  # one row has no spread, and torch would refuse it
-                each.eval()
         keys = x.new_zeros(1, 1, dtype=torch.int32) if mode.keys is None else mode.keys[:, :1]
-        call = partial(torch.func.functional_call, module)
         with torch.autocast(x.device.type, x.dtype) if x.dtype == torch.bfloat16 else ExitStack():
             if not self.recipe.obstacle:
                 with self._stackable(keys):
-                    y = torch.vmap(call, randomness="different")(tensors, rows)
+                    y = torch.vmap(partial(call, 0), randomness="different")(tensors, rows)
             else:
                 outputs = []
-                for run, own in enumerate(rows):
+                for run, batch in enumerate(rows):
+                    own = {name: tensor[run] for name, tensor in tensors.items()}
                     with _seeded((int(keys[run * len(keys) // len(rows)]) ^ self._key) % 2**32, x.device):
-                        outputs.append(call({name: tensor[run] for name, tensor in tensors.items()}, own))
+                        outputs.append(call(run, own, batch))
                 y = torch.stack(outputs)
-        module.eval()
         return y.movedim(1, -1)
 
     @contextmanager
@@ -209,14 +227,13 @@ class Module(Layer):
         from chainrule.engine.backends.hashed_noise import HashedNoise
 
         with ExitStack() as context:
-            context.callback(
-                torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
-            )
-            torch.backends.mha.set_fastpath_enabled(False)
+            attention = torch.backends.mha
+            context.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+            attention.set_fastpath_enabled(False)
             context.enter_context(sdpa_kernel(SDPBackend.MATH))
             context.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", "There is a performance drop")  # vmap loops over that kernel
-            if any(isinstance(each, nn.RNNBase) for each in self._template[0].modules()):
+            if any(isinstance(each, nn.RNNBase) for each in self._templates[0].modules()):
                 context.enter_context(StepByStep())
             context.enter_context(HashedNoise(keys, partial(self._units, keys.device)))
             yield
@@ -251,7 +268,7 @@ class Module(Layer):
         return saved(dy, need_dx)
 
     def to_torch(self, run: int) -> nn.Module:
-        module = copy.deepcopy(self._template[0])
+        module = copy.deepcopy(self._templates[run])
         for name, tensor in _tensors(module).items():
             tensor.data = _tensors(self.net)[name][run].detach().clone()
         return module

@@ -8,8 +8,11 @@ import pytest
 import chainrule
 from chainrule import UserError, cli
 from chainrule.config.cluster import Halving
+from chainrule.engine.runner import Runner
+from chainrule.runs.checkpoint import load_tensors
 from chainrule.runs.run import Run, read_curves, read_records
 from chainrule.sweep.halving import rungs
+from chainrule.training.fit import BLOCK_PRODUCTS
 
 QUIET = ("logging.figures=false", "logging.monte_carlo=none", "data.train_size=100", "trainer.precision=64")
 # Nine configs of two seeds, in stacks that differ.
@@ -88,6 +91,22 @@ def test_it_resumes(train, sweep, grid, monkeypatch, status, epochs, how):
         train(*HALVING)
     train(*HALVING)
     assert_halved(sweep, grid)
+
+
+def test_a_grid_that_was_interrupted_within_an_epoch_pauses_at_its_end(train, sweep, monkeypatch):
+    keys, run = [*QUIET, "optim.lr=0,0.003,0.01", "data.batch_size=1", "trainer.max_epochs=3"], Runner.run
+
+    def signalled(runner, epoch, *batches):
+        run(runner, epoch, *batches)
+        if epoch == 1:
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setitem(BLOCK_PRODUCTS, "cpu", 0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Runner, "run", signalled)
+        train(*keys)
+    assert sorted(train(*keys, "search=halving", "search.min_epochs=1").epochs) == [2, 2, 3]
+    assert [load_tensors(path, 2)["stack"]["batch"] for path in sweep.glob("*/last.ckpt")] == [0, 0]
 
 
 def test_with_workers(train, sweep, grid):

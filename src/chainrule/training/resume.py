@@ -54,13 +54,8 @@ class Resume(Checkpoint):
         until: int | None,
     ) -> None:
         """With no `path`, nothing is saved. After the epoch `until`, training pauses."""
-        self.path, self.runs, self.recorder, self.callbacks, self.until = (
-            path,
-            runs,
-            recorder,
-            callbacks,
-            until,
-        )
+        self.path, self.runs, self.until = path, runs, until
+        self.recorder, self.callbacks = recorder, callbacks
         self.paused: Saved | None = None
         self._saved = time.monotonic()
 
@@ -141,8 +136,11 @@ class Resume(Checkpoint):
             raise interrupts.Interrupted
 
     def pauses(self, trainer: Trainer, module: StackModule) -> bool:
-        """If it is time, keeps the state, since the best weights are about to take the place of the last."""
-        if self.until is not None and module.epoch >= self.until and module.running:
+        """If it is time, keeps the state, since the best weights are about to take the place of the last.
+
+        That is only between epochs, where the runs can later join those of any other stack.
+        """
+        if self.until is not None and module.epoch >= self.until and not module.batch and module.running:
             self.paused = self.state(trainer, module)
         return self.paused is not None
 

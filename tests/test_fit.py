@@ -74,3 +74,10 @@ def test_it_needs_no_hydra():
         "import sys, chainrule; chainrule.fit([[0], [1]] * 9, [0, 1] * 9); sys.exit('hydra' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_runs_that_differ_only_in_where_they_start_are_both_trained(train, sweep):
+    x, y = np.random.default_rng(0).normal(size=(60, 3)), np.arange(60) % 2
+    starts = train("seed=0,1", "trainer.max_epochs=1", "logging.figures=false", data=(x, y)).run
+    grid = {"init_from": [str(sweep / run) for run in starts], "trainer.max_epochs": [1]}
+    assert chainrule.fit(x, y, grid).results["val/loss"].nunique() == 2

@@ -69,10 +69,8 @@ class Sweep:
             return self.best  # which says what became of them
 
         def load(runs: list[Run]) -> tuple[list[Checkpoint], list[Split]]:
-            identities = [run.identity for run in runs]
-            return [self.checkpoints[each] for each in identities], [
-                self.validation[each] for each in identities
-            ]
+            checkpoints = [self.checkpoints[run.identity] for run in runs]
+            return checkpoints, [self.validation[run.identity] for run in runs]
 
         selection = select(Leaderboard(self.runs), load, metric)
         return self._model(selection.runs, selection.weights)
@@ -118,7 +116,7 @@ def _run(point: dict[str, Any], source: str) -> Run:
     }
     is_module = any(key.startswith("model.net") for key in keys)
     config = configure({"data": source, **({"model": "module"} if is_module else {}), **keys})
-    decisive = decisive_keys(config)
+    decisive = decisive_keys(config) | ({"init_from": config.init_from} if config.init_from else {})
     identity, setting = digest(decisive), digest({key: decisive[key] for key in decisive.keys() - REPEATS})
     groups = {key: value for key, value in point.items() if key in ("model", "optim", "trainer")}
     name = Path(f"{label(point, ())}-{identity[:6]}")
@@ -126,12 +124,8 @@ def _run(point: dict[str, Any], source: str) -> Run:
 
 
 def fit(x: Any, y: Any, grid: Grid | None = None) -> Sweep:
-    points = _points(grid or {})
-    runs = list(
-        {
-            run.identity: run for run in (_run(p, "table" if is_table(x) else "arrays") for p in points)
-        }.values()
-    )
+    asked = (_run(point, "table" if is_table(x) else "arrays") for point in _points(grid or {}))
+    runs = list({run.identity: run for run in asked}.values())
     resolve_starts(runs, {})
     dataset_of = datasets_in_memory(x, y)
     hardware = find_hardware(runs[0].config)

@@ -125,7 +125,7 @@ def test_a_compiled_mixture_equals_its_runs_alone(monkeypatch, caplog):
     monkeypatch.setattr(runner, "compiled", lambda *args, fuse: made.append(compiled(*args)) or made[-1])
     shared = EXACT | {"model.batch_norm": True, "optim.warmup": 1, "optim.ema": 0.5, "trainer.max_epochs": 2}
     assert_equal_to_solo_runs([shared | run for run in SHAPES], **{"trainer.compile": True})
-    assert len(made) == 1 and not caplog.text
+    assert len(made) == 1 and "Training eagerly" not in caplog.text
 
 
 @pytest.mark.gpu

@@ -34,7 +34,7 @@ def main() -> None:
         from chainrule.training import fit, recorder, resume
         from chainrule.training.hardware import Hardware
 
-    Hardware.may_fork = False  # the clocks are this process's
+    Hardware.may_fork = lambda *_: False  # the clocks are this process's
     clock(Sweep, "train", "training")
     for name in ("start", "measure", "record"):
         clock(recorder.Recorder, name, "logging")

@@ -25,14 +25,13 @@ from chainrule.report.leaderboard import Leaderboard, finished
 from chainrule.runs.checkpoint import Checkpoint
 from chainrule.runs.identity import decisive_keys, digest, label
 from chainrule.runs.results import result_rows
-from chainrule.runs.run import Run
+from chainrule.runs.run import MAX_RUNS, Run
 from chainrule.training.fit import train_stack
 from chainrule.training.hardware import find_hardware
 from chainrule.training.plan import Planner
 
 Grid = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Sequence[Any]]]
 
-MAX_RUNS = 200_000
 # These are about files and processes, which `fit` has none of.
 _FOR_TRAIN = ("data", "data.path", "data.target", "data.val_path", "data.test_path", "cluster", "search")
 

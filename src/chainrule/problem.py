@@ -17,6 +17,15 @@ METRICS: dict[Task, tuple[str, ...]] = {
 TWO_CLASS_METRICS = ("auc", "ap")
 
 
+def has_two_classes(problem: "Problem") -> bool:
+    return problem.task == "classification" and problem.outputs == 2
+
+
+def metric_names(problem: "Problem") -> tuple[str, ...]:
+    """Those that every run on this problem is scored by."""
+    return METRICS[problem.task] + (TWO_CLASS_METRICS if has_two_classes(problem) else ())
+
+
 def higher_is_better(metric: str) -> bool:
     """`metric` may carry its split, as in `val/acc`."""
     return metric.rpartition("/")[2] in {"acc", "f1_macro", "f1_micro", "r2", *TWO_CLASS_METRICS}

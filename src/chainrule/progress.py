@@ -18,7 +18,7 @@ class Progress(NamedTuple):
     share: float
     epoch: int = 0
     metric: str = ""
-    best: float = 0.0  # of any of its runs in any epoch
+    best: float = 0.0  # of any of its runs' kept weights
     maximize: bool = True
 
 

@@ -5,7 +5,15 @@ import pytest
 
 from chainrule.errors import UserError
 from chainrule.report.leaderboard import Leaderboard
-from chainrule.report.ranking import best_runs, left_out_note, read_leaderboard, served_runs
+from chainrule.report.ranking import best_runs, left_out_lines, read_leaderboard, read_runs
+
+
+def served_runs(folder, data=1):
+    return read_leaderboard(folder, data).winner()
+
+
+def left_out_note(folder, data=1):
+    return "\n".join(left_out_lines(read_runs(folder)[0], data)) or None
 
 
 def test_the_validation_metric_ranks_and_the_loss_breaks_ties(store, folder):

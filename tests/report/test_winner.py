@@ -11,7 +11,7 @@ import chainrule
 from chainrule import cli
 from chainrule.data import load_dataset
 from chainrule.report.compare import compare
-from chainrule.report.ranking import read_leaderboard, served_runs
+from chainrule.report.ranking import read_leaderboard
 from chainrule.runs.run import read_records
 
 QUICK = "trainer.max_epochs=3", "logging.figures=false", "logging.tensorboard=false"
@@ -86,7 +86,7 @@ def test_the_printed_commands_repeat_the_winner_and_train_it_on_all_rows(
     grid = "--config-dir=conf", "optim=mine", "model.hidden=[2],[16,8]", "rerun=true", *repeats.split()
     chainrule.train(*table, *grid, *QUICK)
     sweep = tmp_path / "outputs" / "it's, a [name]"
-    served, output = served_runs(sweep), capsys.readouterr().out
+    served, output = read_leaderboard(sweep).winner(), capsys.readouterr().out
     assert len(served) == (3 if "fold" in repeats else 1)
     assert str(served[0].folder.relative_to(tmp_path)) in output
     epochs = np.percentile(
@@ -98,7 +98,7 @@ def test_the_printed_commands_repeat_the_winner_and_train_it_on_all_rows(
     assert cli.run(repeat) == cli.run(all_rows) == 0
     again = {run.identity: run.metrics for run in read_records(sweep)[0]}
     assert again == {run.identity: pytest.approx(run.metrics, abs=1e-4) for run in served}
-    (final,) = served_runs(sweep.with_name(f"{sweep.name}-all-rows"))
+    (final,) = read_leaderboard(sweep.with_name(f"{sweep.name}-all-rows")).winner()
     assert (len(load_dataset(final.config.data).train), final.epochs) == (len(rows), epochs)
     assert final.config.model == served[0].config.model
 
@@ -109,7 +109,7 @@ def test_the_printed_commands_repeat_the_winner_and_train_it_on_all_rows(
 )
 def test_the_winner_of_a_preset_or_a_search_is_repeated_alone(train, sweep, capsys, sweeping):
     train(*sweeping.split(), *QUICK)
-    (winner,) = served_runs(sweep)
+    (winner,) = read_leaderboard(sweep).winner()
     capsys.readouterr()
     compare(sweep)
     repeat, _ = printed_commands(capsys.readouterr().out)

@@ -10,7 +10,7 @@ from chainrule.config.schema import Config
 from chainrule.errors import UserError
 from chainrule.nn.activations import UNITS
 from chainrule.nn.losses import LOSSES, Loss, OwnLoss
-from chainrule.problem import Problem
+from chainrule.problem import Problem, has_two_classes
 
 # The first suits the task best.
 _SUITABLE = {
@@ -60,8 +60,8 @@ def loss_label(config: Config, problem: Problem) -> str:
 
 def output_units(config: Config, problem: Problem) -> int:
     yes_or_no = loss_name(config, problem) in ("binary_cross_entropy", "hinge", "perceptron")
-    two_classes = problem.task == "classification" and problem.outputs == 2
-    return 1 if two_classes and (yes_or_no or config.model.name == "threshold") else problem.outputs
+    shares_one = has_two_classes(problem) and (yes_or_no or config.model.name == "threshold")
+    return 1 if shares_one else problem.outputs
 
 
 def build_loss(configs: Sequence[Config], problems: Sequence[Problem]) -> Loss:

@@ -92,9 +92,7 @@ def _explain(tree: dict[str, Any], error: ValidationError) -> UserError:
 
 def _conflicts(config: Config) -> Iterator[str]:
     model, name = config.model, config.name
-    if name is not None and (
-        name in ("", ".", "..") or re.search(r"[/\\:\x00-\x1f]", name) or len(name) > 200
-    ):
+    if name is not None and (name in (".", "..") or not re.fullmatch(r"[^/\\:\x00-\x1f]{1,200}", name)):
         yield f"name={name!r} must be the name of one folder. To put the sweep elsewhere, set output_dir."
     units = {
         "model.activation": getattr(model, "activation", ""),

@@ -71,9 +71,8 @@ def _drop_stale_bytecode(path: Path) -> None:
     """Python trusts a .pyc while its source keeps its size and its second."""
     with suppress(OSError, EOFError, SyntaxError):
         cached = Path(cache_from_source(str(path)))
-        if marshal.loads(cached.read_bytes()[16:]) != compile(
-            path.read_bytes(), "", "exec", dont_inherit=True
-        ):
+        stored = marshal.loads(cached.read_bytes()[16:])  # past its header
+        if stored != compile(path.read_bytes(), "", "exec", dont_inherit=True):
             cached.unlink()
 
 

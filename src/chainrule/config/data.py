@@ -21,6 +21,7 @@ from chainrule.config.keys import (
 
 # One name needs no brackets: `data.ignore=id`.
 Texts = Annotated[list[Text], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+Gate = Literal["and", "or", "not", "xor"]  # `not` is of the first bit
 
 
 class CommonData(Section):
@@ -55,13 +56,7 @@ class NamedData(CommonData):
 
 class Gates(CommonData):
     name: Literal["gates"]
-    # `not` is of the first bit.
-    gates: Annotated[list[Literal["and", "or", "not", "xor"]], Field(min_length=1)] = [
-        "and",
-        "or",
-        "not",
-        "xor",
-    ]
+    gates: Annotated[list[Gate], Field(min_length=1)] = ["and", "or", "not", "xor"]
 
 
 class FivePoints(CommonData):

@@ -158,3 +158,8 @@ REPEATS = keys_with(Role.REPEAT, Config)
 SAME_DATA = keys_with(Role.SAME_DATA, Config)
 SHORTHANDS = keys_with(Role.SHORTHAND, Config)
 VERBATIM = keys_with(Role.VERBATIM, Config)
+
+
+def is_incidental(key: str) -> bool:
+    """By its own role, or by that of its whole section."""
+    return key in INCIDENTAL or key.partition(".")[0] in INCIDENTAL

@@ -12,14 +12,15 @@ from chainrule.problem import Problem
 
 def in_own_units(problems: Sequence[Problem], amounts: Tensor) -> Tensor:
     """(S, targets, B) prepared amounts → (R, targets, B) in the user's units, but for a shift."""
-    scale, mean = (
-        torch.tensor(values, dtype=torch.float64).to(amounts.device, non_blocking=True).unsqueeze(-1)
-        for values in zip(
-            *((each.target_scale or (1.0,), each.target_mean) for each in problems), strict=True
-        )
-    )
+
+    def columns(values: list[tuple[float, ...]]) -> Tensor:
+        return torch.tensor(values, dtype=torch.float64).to(amounts.device, non_blocking=True).unsqueeze(-1)
+
+    scale = columns([each.target_scale or (1.0,) for each in problems])
     amounts = widen(amounts, max(len(amounts), len(problems))) * scale
-    return (amounts + mean).exp() if problems[0].log_target else amounts
+    if problems[0].log_target:
+        return (amounts + columns([each.target_mean for each in problems])).exp()
+    return amounts
 
 
 def tally_width(problem: Problem) -> int:

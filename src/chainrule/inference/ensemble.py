@@ -15,7 +15,7 @@ from chainrule.inference.serving import ensemble_path, passed_over, write_ensemb
 from chainrule.model import Model, Predictions
 from chainrule.model.members import decide
 from chainrule.phrases import counted
-from chainrule.report.columns import printable
+from chainrule.report.columns import on_one_line
 from chainrule.report.ranking import left_out_lines, read_leaderboard, read_runs
 from chainrule.report.table import aligned, as_score
 from chainrule.runs.checkpoint import Checkpoint, read_checkpoint
@@ -72,7 +72,7 @@ def pick_ensemble(sweep: Path, data: int = 1, metric: str | None = None) -> list
         "",
         *_comparison(rows, selection.metric),
         "",
-        f"The best single run is {printable(single.folder.name)}.",
+        f"The best single run is {on_one_line(single.folder.name)}.",
         "The validation rows picked the ensemble, so they flatter it. The test rows took no part.",
         *selection.notes,
         *passed_over(sweep, board, damaged),
@@ -90,7 +90,7 @@ def _picks_lines(selection: Selection) -> list[str]:
         f"by val/{selection.metric} on {len(selection.validation[0].rows):,} rows"
     )
     weights = [f"{count / sum(selection.counts):.2f}" for _, count in picked]
-    names = [printable(runs[0].folder.name) for runs, _ in picked]
+    names = [on_one_line(runs[0].folder.name) for runs, _ in picked]
     return [
         title,
         "",

@@ -40,7 +40,7 @@ class Layer(nn.Module):
     """
 
     label = ""  # names the layer in checkpoints and TensorBoard; the default is the class's name
-    shares_input = False  # whether forward accepts S rows in place of R (see axes.py)
+    shares_input = False  # whether forward accepts S rows in place of R
     # Its costs, less those of the layers inside it:
     products = 0  # multiply-adds for one example
     workspace = 0  # values that it holds for one example, beside its output

@@ -175,18 +175,16 @@ class Average(nn.Module):
 
     def __init__(self, network: nn.Module, decays: Sequence[float], dtype: torch.dtype) -> None:
         super().__init__()
-        self.register_buffer(
-            "share", torch.tensor([1 - beta for beta in decays], dtype=dtype), persistent=False
-        )
+        share = torch.tensor([1 - beta for beta in decays], dtype=dtype)
+        self.register_buffer("share", share, persistent=False)
         self.register_buffer("mass", torch.zeros_like(self.share))
         self.weights = Shadow(network.state_dict())
 
     def update(self, network: nn.Module) -> None:
         self.mass.addcmul_(self.share, 1 - self.mass)
         share = self.share / self.mass
-        for mean, now in zip(
-            self.weights.buffers(), network.state_dict(keep_vars=True).values(), strict=True
-        ):
+        current = network.state_dict(keep_vars=True).values()
+        for mean, now in zip(self.weights.buffers(), current, strict=True):
             if mean.is_floating_point():
                 mean.lerp_(now, per_run(share, mean))
             else:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from chainrule.config.keys import flatten
-from chainrule.config.schema import INCIDENTAL, REPEATS
+from chainrule.config.schema import REPEATS, is_incidental
 from chainrule.errors import UserError
 from chainrule.runs.run import Run
 
@@ -32,12 +32,12 @@ def as_text(value: Any) -> str:
 
 def as_label(value: Any, longest: int = 32) -> str:
     """A value for the eye: rounded, on one line, and shortened in the middle."""
-    text = f"{value:g}" if isinstance(value, float) else printable(as_text(value))
+    text = f"{value:g}" if isinstance(value, float) else on_one_line(as_text(value))
     half = (longest - 3) // 2
     return text if len(text) <= longest else f"{text[:half]}...{text[-half:]}"
 
 
-def printable(text: str) -> str:
+def on_one_line(text: str) -> str:
     """Spell out line breaks and escape codes, which a terminal would act on."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
@@ -53,8 +53,7 @@ def short_names(keys: list[str]) -> list[str]:
 
 def _deciding(keys: Iterable[str]) -> list[str]:
     """Those that can change a result, each once."""
-    own = (key for key in dict.fromkeys(keys) if not key.startswith("hydra"))
-    return [key for key in own if not {key, key.partition(".")[0]} & INCIDENTAL]
+    return [key for key in dict.fromkeys(keys) if not key.startswith("hydra") and not is_incidental(key)]
 
 
 def overridden_keys(runs: Sequence[Run]) -> list[str]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from chainrule.errors import UserError
-from chainrule.report.columns import printable
+from chainrule.report.columns import on_one_line
 from chainrule.report.commands import tensorboard_lines, winner_lines
 from chainrule.report.leaderboard import Leaderboard, finished
 from chainrule.report.notes import caveats, notes
@@ -48,7 +48,7 @@ def compare(
         remarks += caveats(board)
     if csv or markup or not board:
         remarks += left_out_lines(runs, data)
-    sys.stderr.writelines(f"{printable(line)}\n" for line in remarks)
+    sys.stderr.writelines(f"{on_one_line(line)}\n" for line in remarks)
     if not board:
         where = f"on {data_phrase(data)}" if len(comparable) < len(runs) else f"in {sweep}"
         raise UserError(f"No run {where} has finished, so there is nothing to rank.")
@@ -69,7 +69,7 @@ def print_ranking(
             winner_lines(board),
             tensorboard_lines(sweep, runs, best),
         ]
-    print("\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines))
+    print("\n\n".join("\n".join(map(on_one_line, lines)) for lines in paragraphs if lines))
 
 
 def _unfinished_lines(runs: list[Run]) -> list[str]:

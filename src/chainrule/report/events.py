@@ -210,8 +210,7 @@ def histogram_records(step: int, tag: str, histograms: np.ndarray) -> list[bytes
         low, high, sums, counts = np.split(histograms[chosen], [1, 2, 4], axis=1)
         total, limits = counts.sum(1, keepdims=True), low + (high - low) / bins * np.arange(1, bins + 1)
         numbers = np.hstack([low, high, total, sums, limits, counts if bins > 1 else total], dtype="<f8")
-        for run, filled in zip(
-            chosen.nonzero()[0], _filled(_histogram(tag, bins), step, numbers), strict=True
-        ):
-            records[run] = filled
+        filled = _filled(_histogram(tag, bins), step, numbers)
+        for run, record in zip(chosen.nonzero()[0], filled, strict=True):
+            records[run] = record
     return records

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from chainrule.errors import UserError
-from chainrule.problem import METRICS, TWO_CLASS_METRICS, Problem, higher_is_better, objective_name
+from chainrule.problem import METRICS, Problem, higher_is_better, metric_names, objective_name
 from chainrule.runs.run import Run
 
 # A regression's loss is in standard deviations of the rows that its targets' scale was fitted on.
@@ -55,9 +55,8 @@ class Order:
 
     def key(self, metrics: Mapping[str, float]) -> tuple[float, float]:
         """Lower is better. The loss breaks ties, where losses can be compared."""
-        return self._cost(metrics, self.metric), 0.0 if self._unlike_losses else self._cost(
-            metrics, self._loss
-        )
+        loss = 0.0 if self._unlike_losses else self._cost(metrics, self._loss)
+        return self._cost(metrics, self.metric), loss
 
     def sorted(self, runs: Sequence[Run]) -> list[Run]:
         return sorted(runs, key=lambda run: self.key(run.metrics))
@@ -76,9 +75,7 @@ def check_objective(runs: Sequence[Run], problems: Iterable[Problem]) -> None:
     if (asked := runs[0].config.objective) == "auto":
         return
     for problem in problems:
-        two_classes = (problem.task, problem.outputs) == ("classification", 2)
-        names = [*METRICS[problem.task], *TWO_CLASS_METRICS * two_classes, *(runs[0].value("metrics") or ())]
-        objective_name(asked, names)
+        objective_name(asked, [*metric_names(problem), *runs[0].config.metrics])
     for data in {run.data for run in runs} if _name(asked) == "loss" else ():
         if unlike := _unlike_losses([run for run in runs if run.data == data]):
             raise UserError(f"objective={asked} cannot rank runs {unlike}. Leave it at auto.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from chainrule.errors import UserError, did_you_mean
 from chainrule.phrases import counted, listed
-from chainrule.report.columns import as_label, as_text, differing_keys, printable
+from chainrule.report.columns import as_label, as_text, differing_keys, on_one_line
 from chainrule.report.leaderboard import Leaderboard, finished
 from chainrule.runs.run import RECORD, Run, read_record, read_records
 
@@ -42,11 +42,6 @@ def read_leaderboard(path: Path, data: int = 1) -> Leaderboard:
     return Leaderboard(comparable)
 
 
-def served_runs(path: Path, data: int = 1) -> list[Run]:
-    """Of the config that ranks first: all its folds, else its best seed."""
-    return read_leaderboard(path, data).winner()
-
-
 def best_runs(path: Path, count: int, data: int = 1) -> list[Run]:
     """Up to `count` finished runs, best first. A fold's score is mostly the luck of its rows, so folds are
     taken config by config, and each of a config's folds once before any is taken twice."""
@@ -78,10 +73,6 @@ def on_data(runs: list[Run], number: int) -> list[Run]:
     return groups[number - 1]
 
 
-def left_out_note(path: Path, data: int = 1) -> str | None:
-    return "\n".join(left_out_lines(read_runs(path)[0], data)) or None
-
-
 def left_out_lines(runs: list[Run], number: int) -> list[str]:
     """Which data is ranked and which is not. Nothing, where all runs are on the same."""
     groups = group_by_data(runs)
@@ -93,7 +84,7 @@ def left_out_lines(runs: list[Run], number: int) -> list[str]:
     for i, (name, group) in enumerate(zip(_distinct_names(groups), groups, strict=True), 1):
         if i <= _NAMED or i == number:
             state = "ranked:  " if i == number else "left out:"
-            lines.append(printable(f"  {i}  {state} {name} ({counted(len(group), 'run')})"))
+            lines.append(on_one_line(f"  {i}  {state} {name} ({counted(len(group), 'run')})"))
     if unnamed := len(groups) + 1 - len(lines):
         lines.append(f"  and {unnamed:,} more")
     return [*lines, "chainrule compare ranks any of them with --data N."]

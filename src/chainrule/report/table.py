@@ -10,7 +10,7 @@ from typing import Literal
 from rich.cells import cell_len
 
 from chainrule.phrases import counted
-from chainrule.report.columns import as_label, as_text, printable, short_names
+from chainrule.report.columns import as_label, as_text, on_one_line, short_names
 from chainrule.report.leaderboard import Leaderboard, PairedTest, Repeats
 from chainrule.runs.files import escape_formula
 
@@ -80,7 +80,7 @@ def _columns(
     configs = board.configs[:rows]
     columns = [["#", *(str(rank) if config.finished else "-" for rank, config in enumerate(configs, 1))]]
     for key, name in zip(board.keys, key_names, strict=True):
-        columns.append([printable(name), *(as_label(config.value(key), longest) for config in configs)])
+        columns.append([on_one_line(name), *(as_label(config.value(key), longest) for config in configs)])
     columns.append(["runs", *map(_finished_of_all, configs)])
     for metric in (board.metric, f"test/{board.metric.partition('/')[2]}"):
         if metric in board.metrics:

@@ -94,13 +94,11 @@ def _code(run: Run, known: KnownCode) -> _Code:
         import_named(names)
         decisive = [key for key in run.values if key not in INCIDENTAL]
         # Data counts by its content, and a callback that opens a file is mostly writing to it.
-        unknown = UserCode(
-            named_code(run.values, [key for key in decisive if key not in ("data", "callbacks")])
-        ).unknown
-        known[names] = _Code(
-            UserCode(named_code(run.values, decisive)).digests(), [uuid.uuid4().hex] * bool(unknown)
-        )
-        _checked_code.add(digest(known[names].digests))
+        computing = [key for key in decisive if key not in ("data", "callbacks")]
+        unknown = UserCode(named_code(run.values, computing)).unknown
+        digests = UserCode(named_code(run.values, decisive)).digests()
+        known[names] = _Code(digests, [uuid.uuid4().hex] if unknown else [])
+        _checked_code.add(digest(digests))
         if unknown:
             log.warning(
                 "Your code depends on %s, which may have changed, so its runs are always new.", unknown
@@ -147,7 +145,7 @@ def require_same_code(run: Run) -> None:
 def set_aside_if_outdated(records: Iterable[Run], current: Mapping[str, Run]) -> None:
     """Take out of the `current` runs' ranking the stored ones that predate a fix that applies to them."""
     on_data = {run.data: run for run in current.values()}
-    for record in records if FIXES else ():
+    for record in records:
         if record.identity not in current and record.data in on_data and not record.folder.is_symlink():
             paths = {key: on_data[record.data].value(key) for key in INCIDENTAL if key.startswith("data.")}
             known = {key.removeprefix("data."): path for key, path in paths.items() if path}  # today's

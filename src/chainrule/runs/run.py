@@ -17,6 +17,7 @@ from chainrule.problem import Task
 from chainrule.runs.files import DamagedFile, read_json, write_json, write_whole
 
 FORMAT = 1
+MAX_RUNS = 200_000  # of one grid or search
 RECORD = "run.json"
 TRACEBACK = "traceback.txt"
 CURVES = "curves.json"

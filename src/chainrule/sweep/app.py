@@ -38,7 +38,7 @@ from chainrule.sweep.composer import Composer, current_run, full_config
 from chainrule.sweep.halving import Train, halve
 from chainrule.sweep.search import Space, grid, optuna_search, require_few_runs
 
-_HYDRA_S_FOLDERS = {  # its defaults, which a primary config of the user's may leave in place
+_DEFAULT_FOLDERS = {  # Hydra's, which a primary config of the user's may leave in place
     "run.dir": "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}",
     "sweep.dir": "multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}",
     "sweep.subdir": "${hydra.job.num}",
@@ -210,7 +210,7 @@ def _check_hydra_settings(hydra: DictConfig) -> None:
     """Refuse what would have no effect, or would hide the runs from this process."""
     settings = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.masked_copy(hydra, ["run", "sweep"])))
     for key, folder in flatten(settings).items():
-        if folder not in (".", "${output_dir}") and folder != _HYDRA_S_FOLDERS.get(key):
+        if folder not in (".", "${output_dir}") and folder != _DEFAULT_FOLDERS.get(key):
             raise UserError(
                 f"hydra.{key} has no effect, since runs go to <output_dir>/<name>. Set those two keys."
             )

@@ -63,9 +63,8 @@ def _ranked(records: Sequence[Run], rung: int, objective: str) -> list[str]:
     order, keys = Order(sound, objective), defaultdict(list)
     for run in sound:
         own = curves[run.identity]
-        keys[run.setting].append(
-            order.key(_at_epoch(own, _kept_epoch(run, own, min(rung, run.epochs), order)))
-        )
+        kept = _kept_epoch(run, own, min(rung, run.epochs), order)
+        keys[run.setting].append(order.key(_at_epoch(own, kept)))
     return sorted(keys, key=lambda setting: [fmean(column) for column in zip(*keys[setting], strict=True)])
 
 

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from chainrule.config.schema import INCIDENTAL
+from chainrule.config.schema import is_incidental
 from chainrule.data import dataset_for
 from chainrule.process import heavy_imports
 from chainrule.report import SUMMARY
@@ -174,7 +174,9 @@ class Plan:
             from chainrule.training import fit, hardware, plan  # noqa: F401
 
         self.runs, self._commit = {run.identity: run for run in runs}, _git_commit()
-        self.hardware = hardware.find_hardware(next(iter(runs)).config)
+        config = next(iter(runs)).config
+        self.hardware = hardware.find_hardware(config)
+        self._may_fork = self.hardware.may_fork(config)
         self._planner = plan.Planner(list(runs), dataset_for, self.hardware)
         self.notes = self._planner.notes
         given: dict[str, set[str]] = defaultdict(set)
@@ -209,20 +211,18 @@ class Plan:
         for stack in stacks:
             stack.runs = [begin(run) for run in stack.members]
         new = self._planner.stacks([begin(run) for run in unplanned])
-        is_here = self.hardware.may_fork and next(iter(self.runs.values())).config.cluster.name == "none"
-        side_by_side = self._planner.side_by_side(new) if is_here else None
+        side_by_side = self._planner.side_by_side(new) if self._may_fork else None
         with ledger.adding() as add:
             for runs, compiled in side_by_side or new:
-                stacks.append(
-                    add({run.identity: run.folder.name for run in runs}, compiled, bool(side_by_side))
-                )
+                members = {run.identity: run.folder.name for run in runs}
+                stacks.append(add(members, compiled, bool(side_by_side)))
                 stacks[-1].runs = runs
         for stack in stacks:  # under `auto` a stack goes on as it began, whatever else this command trains
             stack.compiled = self._planner.compiles(stack.runs, stack.compiled)
         return stacks
 
     def _label(self, run: Run) -> str:
-        keys = [key for key in run.overridden if INCIDENTAL.isdisjoint({key, key.partition(".")[0]})]
+        keys = [key for key in run.overridden if not is_incidental(key)]
         values = {key: run.value(key) for key in keys if key != "experiment" or key in self._varying}
         return label(values, self._varying)
 

@@ -84,8 +84,8 @@ class Pool:
         lanes = min(len(stacks), self.hardware.threads)
         with ExitStack() as context:
             forks: list[Worker] = []
-            is_here = self.hardware.may_fork and stacks[0].runs[0].config.cluster.name == "none"
-            if lanes > 1 and is_here and all(stack.one_thread and not stack.compiled for stack in stacks):
+            is_planned = all(stack.one_thread and not stack.compiled for stack in stacks)
+            if lanes > 1 and is_planned and self.hardware.may_fork(stacks[0].runs[0].config):
                 datasets = load_datasets([run for stack in stacks for run in stack.runs])
                 for _ in range(lanes):
                     forks.append(Fork(self.hardware, datasets))

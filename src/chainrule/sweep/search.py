@@ -20,11 +20,10 @@ from chainrule.config.schema import REPEATS
 from chainrule.errors import UserError, import_extra
 from chainrule.phrases import counted
 from chainrule.report.order import Order
-from chainrule.runs.run import Run
+from chainrule.runs.run import MAX_RUNS, Run
 
 Launch = Callable[[list[list[str]], int], list[Run]]  # takes jobs' overrides, and the first job's number
 
-MAX_RUNS = 200_000
 MOST_CORNERS = 256
 PROGRESS_LINES = 4
 

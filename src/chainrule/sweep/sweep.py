@@ -178,12 +178,11 @@ class Sweep:
 
                 config = next(iter(self.runs.values())).config
                 _make_latest(requested, records, config.objective, checked=bool(self.pool))
-                logging = config.logging
-                summarize(self.path, records, requested, bool(self.pool), logging, self._dataset_of)
-                if logging.lesson:
+                summarize(self.path, records, requested, bool(self.pool), config.logging, self._dataset_of)
+                if config.logging.lesson:
                     from chainrule.presets import close_with_lesson
 
-                    close_with_lesson(self.path, requested, logging, self._dataset_of)
+                    close_with_lesson(self.path, requested, config.logging, self._dataset_of)
 
     @property
     def _rerun_marker(self) -> Path:

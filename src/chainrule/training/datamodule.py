@@ -38,9 +38,8 @@ class Scored:
     weights: Tensor | None
 
     def rows(self, span: slice) -> "Scored":
-        return Scored(
-            self.x[:, span], self.y[:, span], None if self.weights is None else self.weights[:, span]
-        )
+        weights = None if self.weights is None else self.weights[:, span]
+        return Scored(self.x[:, span], self.y[:, span], weights)
 
 
 class Loader:
@@ -74,9 +73,8 @@ class StackData(LightningDataModule):
             if len(own) == 1:
                 parts.append(own[0][None].to(device))
                 continue
-            whole = own[0].new_zeros(
-                len(own), *map(max, zip(*(each.shape for each in own), strict=True)), device=device
-            )
+            largest = map(max, zip(*(each.shape for each in own), strict=True))
+            whole = own[0].new_zeros(len(own), *largest, device=device)
             for place, each in zip(whole, own, strict=True):
                 place[*map(slice, each.shape)] = each
             parts.append(whole)

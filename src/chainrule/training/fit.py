@@ -140,16 +140,11 @@ def train_stack(
     cost = cost_of(module.stack, min(config.data.batch_size, len(distinct[0].train)))
     score_rows = max(256, 2**22 // (len(runs) * distinct[0].problem.outputs))
     data = StackData(distinct, config.data.batch_size, _block_steps(cost, len(runs), devices[0]), score_rows)
-    recorder = Recorder(
-        config.logging, data, [run.folder if state and not run.done else None for run in runs]
-    )
+    folders = [run.folder if state and not run.done else None for run in runs]
+    recorder = Recorder(config.logging, data, folders)
     resume = Resume(state, runs, recorder, callbacks, until)
-    everyone = [
-        *callbacks,
-        ReportProgress(report, f"val/{config.objective.rpartition('/')[2]}", until),
-        recorder,
-        resume,
-    ]
+    progress = ReportProgress(report, f"val/{config.objective.rpartition('/')[2]}", until)
+    everyone = [*callbacks, progress, recorder, resume]
 
     with _quiet_libraries(), float32_precision(config.trainer.tf32):
         trainer = _trainer(max(module.epochs), devices, everyone, validates=len(distinct[0].val) > 0)
@@ -161,7 +156,8 @@ def train_stack(
         module.keep_best()
         data.trainer = trainer
         # Validated anew, so that the scores are those of the stored weights, whatever a callback did.
-        for split in ["val" if len(distinct[0].val) else "train"] + ["test"] * (len(distinct[0].test) > 0):
+        ranked_on = "val" if len(distinct[0].val) else "train"
+        for split in (ranked_on, "test") if len(distinct[0].test) else (ranked_on,):
             module.tested_split = split
             trainer.test(module, dataloaders=data.loader(split), verbose=False)
     return conclude(runs, datasets, module, resume)
@@ -189,7 +185,8 @@ def conclude(
         run.epochs, run.maximize = len(recorder.curves[number]["train/loss"]), directions
         metrics = {tag: values[row] for tag, values in scores.items()}
         loss = metrics["val/loss" if "val/loss" in metrics else "train/loss"]
-        if diverged[row] or not math.isfinite(loss):
+        is_finite = math.isfinite(loss)
+        if diverged[row] or not is_finite:
             run.note = (
                 f"the loss was not finite in epoch {run.epochs}; "
                 f"try optim.lr below {run.config.optim.lr:g}, or optim.clip_norm=1"
@@ -198,9 +195,7 @@ def conclude(
             run.status = "pruned"
             if recorder.folders[number]:
                 resume.save_paused(number)
-        elif not math.isfinite(loss) or (
-            diverged[row] and not (best_epochs[row] and _has_learnt(run, dataset, loss))
-        ):
+        elif not is_finite or (diverged[row] and not (best_epochs[row] and _has_learnt(run, dataset, loss))):
             run.status = "diverged"
         else:
             run.status, run.best_epoch, run.metrics = "finished", best_epochs[row], metrics

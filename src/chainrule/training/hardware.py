@@ -41,10 +41,9 @@ class Hardware:
         """How many stacks train at a time."""
         return 1 if self.splits_batches else len(self.devices)
 
-    @property
-    def may_fork(self) -> bool:
+    def may_fork(self, config: Config) -> bool:
         """A caller's process is not ours to copy, CUDA does not survive that, and only Linux promises to."""
-        is_one_cpu = self.devices == [CPU] and self.lanes == 1 and not torch.cuda.is_available()
+        is_one_cpu = config.cluster.name == "none" and self.devices == [CPU] and not torch.cuda.is_available()
         return is_one_cpu and is_the_command() and sys.platform == "linux"
 
     def lane(self, number: int) -> "Hardware":
@@ -106,9 +105,10 @@ def _cards(trainer: Trainer) -> list[int]:
     if trainer.accelerator == "cpu" or not torch.cuda.is_available():  # a card may count, and yet not work
         return []
     visible = range(torch.cuda.device_count())
-    count = (
-        len(visible) if asked in ("auto", -1) else max(asked) + 1 if isinstance(asked, list) else int(asked)
-    )
+    if isinstance(asked, list):
+        count = max(asked) + 1
+    else:
+        count = len(visible) if asked in ("auto", -1) else int(asked)
     if count > len(visible):
         raise UserError(f"trainer.devices={asked} asks for more than the {len(visible)} visible GPU(s).")
     candidates = list(dict.fromkeys(asked)) if isinstance(asked, list) else list(visible)
@@ -140,13 +140,8 @@ def _this_machine(trainer: Trainer, in_workers: bool) -> Hardware:
         devices, memory = [CPU] * count, host_memory() // count
     cores = torch.get_num_threads()
     threads = max(1, min(cores, core_limit() or cores) // len(devices))
-    return Hardware(
-        devices,
-        trainer.strategy == "ddp" and len(devices) > 1,
-        memory,
-        threads,
-        host_memory() // len(devices),
-    )
+    splits_batches = trainer.strategy == "ddp" and len(devices) > 1
+    return Hardware(devices, splits_batches, memory, threads, host_memory() // len(devices))
 
 
 def _memory_for_worker(device: torch.device) -> int:

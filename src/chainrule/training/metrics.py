@@ -16,11 +16,7 @@ from chainrule.engine.stack import as_columns
 from chainrule.errors import UserError, describe
 from chainrule.nn.layer import widen
 from chainrule.nn.losses import Loss
-from chainrule.problem import Problem
-
-
-def has_two_classes(problem: Problem) -> bool:
-    return problem.task == "classification" and problem.outputs == 2
+from chainrule.problem import Problem, has_two_classes
 
 
 class RunMetrics(Metric):
@@ -44,9 +40,8 @@ class RunMetrics(Metric):
         if has_two_classes(self.problem):
             margins = scoring.margins(scores)
             parts = margins, target, torch.ones_like(target) if weights is None else weights
-            self.ranked.append(
-                torch.stack([widen(part, len(scores)).to(margins) for part in parts]).movedim(-1, 0)
-            )
+            stacked = torch.stack([widen(part, len(scores)).to(margins) for part in parts])
+            self.ranked.append(stacked.movedim(-1, 0))
         if self.problem.task == "regression":
             decided, target = (scoring.in_own_units(self.problems, part) for part in (decided, target))
         self.sums += scoring.tally(self.problem, losses, decided, target, weights)
@@ -85,9 +80,8 @@ class Scorer(nn.Module):
         else:
             beliefs, target = _beliefs(loss, scores), target.long()
         counts = None if weights is None else widen(weights, len(scores)) > 0  # padding has no weight
-        for run, (belief, truth) in enumerate(
-            zip(beliefs.movedim(-1, 1), target.movedim(-1, 1), strict=True)
-        ):
+        by_run = zip(beliefs.movedim(-1, 1), target.movedim(-1, 1), strict=True)
+        for run, (belief, truth) in enumerate(by_run):
             rows = slice(None) if counts is None else counts[run]
             for copies in self.own:
                 metric: Any = copies[run]  # type: ignore[index]

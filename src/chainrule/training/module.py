@@ -78,10 +78,8 @@ class StackModule(LightningModule):
         places = stack_order([self.configs[run] for run in seats], [self.sources[run] for run in seats])
         self.seats, self.order = seats, [seats[place] for place in places]  # `order` has each row's run
         self._seat_rows = None if self.order == seats else torch.tensor(places).argsort()
-        configs, problems = (
-            [self.configs[run] for run in self.order],
-            [self.problems[run] for run in self.order],
-        )
+        configs = [self.configs[run] for run in self.order]
+        problems = [self.problems[run] for run in self.order]
         self.stack = build_stack(configs, problems, [self.sources[run] for run in self.order]).to(self.device)
         self.scorer = Scorer(problems, configs[0].metrics).to(self.device)
         monitor, patience = configs[0].trainer.monitor, [config.trainer.patience for config in configs]
@@ -167,10 +165,11 @@ class StackModule(LightningModule):
     def on_train_start(self) -> None:
         # The Trainer's number of epochs takes the place of the longest training's, and limits the others.
         own, limit = [config.trainer.max_epochs for config in self.configs], self.trainer.max_epochs or -1
-        self._horizons = (
-            own if limit < 0 else [limit if each == max(own) else min(each, limit) for each in own]
-        )
-        self.epochs = self._horizons if limit >= 0 else [2**62] * len(own)
+        if limit < 0:  # no end, though the schedules keep theirs
+            self._horizons, self.epochs = own, [2**62] * len(own)
+        else:
+            longest = max(own)
+            self._horizons = self.epochs = [limit if each == longest else min(each, limit) for each in own]
         self.values = {tag: value.to(self.device) for tag, value in self.values.items()}
         self._schedules: Schedules | None = None
         self._steps_per_epoch: np.ndarray | float = self.trainer.num_training_batches

@@ -72,19 +72,14 @@ class Planner:
         for group in groups:
             stacks = self._divide(group, at_least=math.ceil(self.hardware.lanes / len(groups)))
             # Stacks of one shape share a compiled step.
-            shapes = [
+            layouts = [
                 repr([architecture(run.config, self._shapes[run.identity].problem) for run in stack])
                 for stack in stacks
             ]
-            copies = Counter(shapes)
-            planned += [
-                (
-                    stack,
-                    copies[shape] * self._work(stack).saved_by_compiling(self.hardware.kind)
-                    > self.speeds.compile,
-                )
-                for stack, shape in zip(stacks, shapes, strict=True)
-            ]
+            copies = Counter(layouts)
+            for stack, layout in zip(stacks, layouts, strict=True):
+                saved = copies[layout] * self._work(stack).saved_by_compiling(self.hardware.kind)
+                planned.append((stack, saved > self.speeds.compile))
         return planned
 
     def compiles(self, runs: Sequence[Run], pays: bool) -> bool:
@@ -110,10 +105,8 @@ class Planner:
         data_bytes = sum(self._shapes[run.identity].data_bytes for run in distinct)
         needed = lanes * (PROCESS_BYTES + data_bytes + max(work.peak_bytes for work in works))
         alone, in_turn = [work.seconds(1) for work in works], sum(work.seconds(threads) for work in works)
-        if (
-            needed > MEMORY_SHARE * self.hardware.memory
-            or in_lanes(alone, lanes) > 0.9 * in_turn - FORK_SECONDS
-        ):
+        is_sooner = in_lanes(alone, lanes) + FORK_SECONDS <= 0.9 * in_turn
+        if not is_sooner or needed > MEMORY_SHARE * self.hardware.memory:
             return None
         return [stack for _, stack in sorted(zip(alone, stacks, strict=True), key=lambda pair: -pair[0])]
 
@@ -122,15 +115,14 @@ class Planner:
         by_data, size = defaultdict(list), runs[0].config.data.batch_size
         for run in runs:
             by_data[run.config.data.fold, run.config.data.split_seed].append(run)
+        room = min(self.hardware.memory, self.hardware.host_memory) / 8
         group: list[Run] = []
         counts: list[int] = []
         for own in sorted(by_data.values(), key=lambda own: self._shapes[own[0].identity].rows):
             shape = self._shapes[own[0].identity]
             is_near = not group or shape.rows - counts[0] < size
             is_few = len({*counts, shape.rows}) <= max(2, shape.rows // size // 4)
-            fits = (len(counts) + 1) * shape.data_bytes < min(
-                self.hardware.memory, self.hardware.host_memory
-            ) / 8
+            fits = (len(counts) + 1) * shape.data_bytes < room
             if group and not (is_near and is_few and fits):
                 yield group
                 group, counts = [], []
@@ -153,9 +145,8 @@ class Planner:
             for start in reversed(range(max(0, end - MOST_RUNS["cpu"]), end)):
                 padding.add(layers[start], len(by_layers[layers[start]]))
                 weights, units = padding.padded()
-                if not choices or padding.values(weights, units) <= max(
-                    MOST_PADDING * padding.own, FEW_VALUES
-                ):
+                most_values = max(MOST_PADDING * padding.own, FEW_VALUES)
+                if not choices or padding.values(weights, units) <= most_values:
                     per_weight = 3 * batch * speeds.product + shape.cost.slots * speeds.state
                     seconds = overhead + weights * per_weight + 3 * batch * units * speeds.activation
                     choices.append((best[start][0] + seconds, start))
@@ -173,10 +164,10 @@ class Planner:
         datasets = {(run.config.data.fold, run.config.data.split_seed) for run in runs}
         room = self.hardware.memory - len(datasets) * shapes[0].data_bytes
         state_bytes = max(1, cost.state * cost.value_bytes)
+        host_room = int(MEMORY_SHARE * self.hardware.host_memory)
         limits = [
             int(MEMORY_SHARE * room) // (cost.peak_bytes + SHUFFLE_BYTES_PER_ROW * shapes[0].rows),
-            int(MEMORY_SHARE * self.hardware.host_memory)
-            // (3 * state_bytes),  # where a stack is built and saved
+            host_room // (3 * state_bytes),  # where a stack is built and saved
             2**31 // (cost.inputs + cost.activations),  # some kernels index in 32 bits
         ]
         if (asked := runs[0].config.trainer.max_stack) != "auto":

@@ -15,11 +15,11 @@ from chainrule.engine.stack import Stack, as_columns
 from chainrule.errors import UserError, describe, did_you_mean
 from chainrule.memory import require_memory
 from chainrule.nn import Layer, Linear, Mode, Network
-from chainrule.problem import METRICS, TWO_CLASS_METRICS, Problem
+from chainrule.problem import Problem, metric_names
 from chainrule.runs.checkpoint import read_checkpoint
 from chainrule.training.callbacks import configured_callbacks
 from chainrule.training.hardware import Hardware
-from chainrule.training.metrics import Scorer, has_two_classes
+from chainrule.training.metrics import Scorer
 
 _ROWS = 7  # that a user's code is tried on
 
@@ -39,16 +39,14 @@ class Shape:
 
 
 def _check_metrics(config: Config, problem: Problem) -> None:
-    ours = [*METRICS[problem.task], *TWO_CLASS_METRICS * has_two_classes(problem)]
+    ours = list(metric_names(problem))
     for name in config.metrics:
         if name in ours or not name.isidentifier():
             raise UserError(
                 f"metrics.{name} needs another name: of letters, digits and _, and none of {ours}."
             )
-    known, monitor = (
-        [f"val/{name}" for name in (*ours, *config.metrics)] + ["train/loss"],
-        config.trainer.monitor,
-    )
+    known = [f"val/{name}" for name in (*ours, *config.metrics)] + ["train/loss"]
+    monitor = config.trainer.monitor
     if monitor.startswith("test/"):
         raise UserError(
             f"trainer.monitor={monitor} would choose by test data, which only reports. Use {known[0]}."
@@ -106,10 +104,8 @@ def _try_own_code(config: Config, dataset: Dataset) -> None:
             if name not in grads or grads[name].shape != weight.shape:
                 raise UserError(f"No backward returns a gradient of shape {tuple(weight.shape)} for {name}.")
         for name, entry in config.metrics.items():
-            scorer, what = (
-                Scorer([dataset.problem], {name: entry}),
-                f"metrics.{name}, which must give one number,",
-            )
+            what = f"metrics.{name}, which must give one number,"
+            scorer = Scorer([dataset.problem], {name: entry})
             scorer.update(stack.loss, scores, as_columns(y))
             scorer.collect("val")
     except UserError:

@@ -91,9 +91,8 @@ class Recorder(LateCallback):
                 rows = np.stack([np.resize(own, size) for own in places])
                 parts = [part for part in (train.x, train.y, train.weights) if part is not None]
                 own = {row for row, source in enumerate(stack.sources) if len(places[source]) == size}
-                self._probes.append(
-                    (Probe(stack, *(stack.for_runs(part[sources, rows]) for part in parts)), own)
-                )
+                probe = Probe(stack, *(stack.for_runs(part[sources, rows]) for part in parts))
+                self._probes.append((probe, own))
         return self._probes
 
     @torch.no_grad()
@@ -116,12 +115,8 @@ class Recorder(LateCallback):
             due = {row for row in rows if looks[module.epochs[module.order[row]]]}
             for probe, own in probes:
                 if due & own:
-                    measures = [
-                        *probe.parameters(self.data.batch_size),
-                        *probe.activations(),
-                        *probe.filters(),
-                    ]
-                    self._log(module, measures, due & own)
+                    parameters = probe.parameters(self.data.batch_size)
+                    self._log(module, [*parameters, *probe.activations(), *probe.filters()], due & own)
         if time.monotonic() - self._flushed > FLUSH_SECONDS:
             self._flush()
 

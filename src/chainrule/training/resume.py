@@ -77,7 +77,8 @@ class Resume(Checkpoint):
 
     def load(self, trainer: Trainer, module: StackModule) -> None:
         if not (stored := self._stored()):
-            return self.recorder.start(0, None)
+            self.recorder.start(0, None)
+            return
         ours = {run.identity: number for number, run in enumerate(self.runs)}
         parts, seats, logged = [], [], dict[int, Saved]()
         for each in stored:
@@ -97,7 +98,6 @@ class Resume(Checkpoint):
         trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = first["steps"]
         if self.path and not self.path.exists():  # the runs' own files are replaced one by one at the end
             self._save(trainer, self.state(trainer, module))
-        return None
 
     def state(self, trainer: Trainer, module: StackModule) -> Saved:
         content = {

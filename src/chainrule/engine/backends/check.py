@@ -61,10 +61,8 @@ def _disagreeing_runs(faster: Play, reference: Play, stack: Stack) -> Tensor:
     What rounding does is measured, by taking the reference step from a state that is off in its last bit.
     It can be much: AdamW turns the rounding that is a bias's whole gradient before batch norm into a step.
     """
-    rounding, faults = (
-        torch.finfo(torch.bfloat16 if stack.in_bfloat16 else stack.dtype).eps,
-        torch.zeros(stack.runs),
-    )
+    rounding = torch.finfo(torch.bfloat16 if stack.in_bfloat16 else stack.dtype).eps
+    faults = torch.zeros(stack.runs)
     with undone(stack) as undo:
         reference()
         wanted = _sampled(stack)
@@ -100,9 +98,8 @@ def _same_bits(faster: Play, reference: Play, stack: Stack) -> bool:
         reference()
         wanted = _sampled(stack)
     faster()
-    return all(
-        ours.allclose(theirs, 0, 0, True) for ours, theirs in zip(_sampled(stack), wanted, strict=True)
-    )
+    pairs = zip(_sampled(stack), wanted, strict=True)
+    return all(ours.allclose(theirs, rtol=0, atol=0, equal_nan=True) for ours, theirs in pairs)
 
 
 @contextmanager

@@ -45,7 +45,8 @@ class HashedNoise(TorchDispatchMode):
         if torch.Tag.nondeterministic_seeded not in operation.tags:
             return operation(*args, **kwargs)
         if name in ("bernoulli", "bernoulli_"):
-            like, chance = args[0], args[1] if len(args) > 1 else args[0] if name == "bernoulli" else 0.5
+            like, default = args[0], args[0] if name == "bernoulli" else 0.5
+            chance = args[1] if len(args) > 1 else default
             is_fixed = not isinstance(chance, Tensor)
             kept = self._kept(like, chance) if is_fixed else (self._uniform(like) < chance).to(like.dtype)
             return kept if name == "bernoulli" else like.copy_(kept)

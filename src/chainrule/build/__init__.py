@@ -77,9 +77,8 @@ def _network(
     except LayerError as error:
         raise refusal(error, model, problem) from error
     convolves = any(type(layer) is nn.Conv2d for layer in layers.values())
-    network = (WholeModule if model.name == "module" else nn.ConvNetwork if convolves else nn.Network)(
-        site, layers
-    )
+    kind = nn.ConvNetwork if convolves else nn.Network
+    network = WholeModule(site, layers) if model.name == "module" else kind(site, layers)
     if network.shape != (outputs,):
         raise UserError(
             f"model.net returns shape {network.shape} for a row, and this data needs ({outputs},). "

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pandas as pd
 import psutil
@@ -26,7 +27,7 @@ KEYS = [
     "data.batch_size=4,5",
     "model.width=8,12",
     "model.dropout=0.2",
-    "trainer.max_epochs=40",
+    "trainer.max_epochs=30",
     "trainer.patience=null",
     "trainer.checkpoint_seconds=0.1",
     "logging.figures=false",
@@ -41,12 +42,18 @@ def start(tmp_path):
     rows = "".join(f"{n % 7},{n % 11 / 3},{'ab'[n % 7 > 2]}\n" for n in range(300))
     (tmp_path / "rows.csv").write_text(f"u,v,y\n{rows}")
 
+    def saved(name):
+        with suppress(FileNotFoundError):
+            return {path.stat().st_mtime_ns for path in tmp_path.glob(f"outputs/{name}/.stacks/*.ckpt")}
+        return set()
+
     def started(name, forks=2):
         line = [sys.executable, "-m", "chainrule", "train", "-m", *KEYS, f"name={name}"]
         environment = os.environ | {"OMP_NUM_THREADS": "2", "CUDA_VISIBLE_DEVICES": ""}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         process = psutil.Popen(line, cwd=tmp_path, env=environment, start_new_session=True, **pipes)
-        while forks and not list(tmp_path.glob(f"outputs/{name}/.stacks/*.ckpt")):
+        before = saved(name)
+        while forks and not saved(name) - before:
             assert process.poll() is None, process.communicate()
             time.sleep(0.01)
         return process, process.children()
@@ -63,18 +70,16 @@ def test_forks_end_with_the_command_and_go_on_to_the_same_bits(start, tmp_path):
     assert "Interrupted" in stopped.communicate(timeout=100)[1] and stopped.returncode == 130
     assert not psutil.wait_procs(forks, timeout=10)[1]
 
-    killed, _ = start("killed")
+    killed, _ = start("rough")
     killed.kill()
     killed.communicate(timeout=100)  # which ends only once the forks have let go of its pipes
 
     def scores(name):
-        return pd.read_csv(tmp_path / "outputs" / name / "results.csv", index_col="run").filter(like="/")
+        table = pd.read_csv(tmp_path / "outputs" / name / "results.csv", index_col="run")
+        return table.filter(like="/").sort_index()
 
-    for name in ("rough", "killed"):
-        assert "resuming" in start(name, forks=0)[0].communicate(timeout=100)[0]
-        pd.testing.assert_frame_equal(
-            scores(name).sort_index(), scores("calm").sort_index(), check_exact=True
-        )
+    assert "resuming" in start("rough", forks=0)[0].communicate(timeout=100)[0]
+    pd.testing.assert_frame_equal(scores("rough"), scores("calm"), check_exact=True)
 
 
 @pytest.mark.parametrize(

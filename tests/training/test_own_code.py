@@ -155,9 +155,10 @@ def test_a_loss_of_ones_own_trains_as_the_built_in_one_does(train, sweep):
     assert (focal < ours).all()
 
 
-def test_a_loss_sees_what_a_callback_changes(train):
+@pytest.mark.parametrize("compile", ["false", "true"])
+def test_a_loss_sees_what_a_callback_changes(train, compile):
     keys = [*QUICK, "trainer.max_epochs=3", "data.batch_size=8", "optim.momentum=0", "loss=nets.faded"]
-    results = train(*keys, "+callbacks.fade={_target_:nets.Fade}")
+    results = train(*keys, "+callbacks.fade={_target_:nets.Fade}", f"trainer.compile={compile}")
     one_epoch = train(*keys, "loss=nets.plain", "trainer.max_epochs=1", "name=one")
     assert results["val/loss"][0] == pytest.approx(one_epoch["val/loss"][0], rel=1e-5)
 

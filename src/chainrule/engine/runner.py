@@ -94,6 +94,7 @@ class Runner:
         *,
         compile: bool = False,
         fuse: bool = False,
+        captures: bool = True,
         replays_for: int = 0,
         rates: Rates | None = None,
         ranks: Ranks | None = None,
@@ -102,7 +103,8 @@ class Runner:
         self.stack, self.data, self.rates, self.fuse = stack, data, rates, fuse
         self.batch_size = min(batch_size, max(data.counts))
         self.compile, self.replays_for = compile and not ranks, 0 if ranks else replays_for
-        self.graphs = Graphs(stack) if data.x.is_cuda and not ranks else None  # kept after a refusal too
+        captures = captures and data.x.is_cuda and not ranks
+        self.graphs = Graphs(stack) if captures else None  # kept after a refusal too
         self.capture = self.graphs.capture if self.graphs else None
         self._eager = Step(stack, ranks, data.weights)
         self._steps: dict[int, Callable[..., object]] = {}  # by the size of their batch

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from chainrule.nn import Grads, Mode, Network, noise
-from chainrule.nn.losses import Loss
+from chainrule.nn.losses import Loss, OwnLoss
 from chainrule.nn.mixed import Member
 from chainrule.nn.optimizers import Average, Optimizer
 from chainrule.problem import Problem
@@ -137,6 +137,11 @@ class Stack(Predictor):
     @property
     def weights(self) -> dict[str, Tensor]:
         return dict(self.network.named_parameters())
+
+    @property
+    def has_own_code(self) -> bool:
+        """Whether a step calls a user's layer, module or loss."""
+        return isinstance(self.loss, OwnLoss) or any(each.is_foreign for each in self.network.walk().values())
 
     @property
     def scoring_weights(self) -> dict[str, Tensor]:

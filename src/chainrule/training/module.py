@@ -205,13 +205,16 @@ class StackModule(LightningModule):
     def _new_runner(self, block: Block) -> Runner:
         config, stack, size = self.configs[0], self.stack, block.batch_size
         self._onednn = config.trainer.onednn and suits_onednn(stack, block.rows.x, block.rows.y, size)
-        replays = suits_replay(stack, size, bool(config.callbacks))
+        # Only the eager step sees a value in the user's code that a callback changes.
+        is_fixed = not (config.callbacks and stack.has_own_code)
+        replays = is_fixed and suits_replay(stack, size)
         assert self._schedules
         return Runner(
             stack,
             block.rows,
             size,
-            compile=self._compiles,
+            compile=self._compiles and is_fixed,
+            captures=is_fixed,
             fuse=config.trainer.fused_update,
             replays_for=max(self.epochs) - self.epoch if replays else 0,
             rates=self._rates if self._schedules.move_within_epochs else None,

@@ -16,7 +16,6 @@ from chainrule.engine.backends.check import Play, undone
 from chainrule.engine.cost import cost_of
 from chainrule.engine.module import Module
 from chainrule.engine.stack import Stack
-from chainrule.nn.losses import OwnLoss
 
 if TYPE_CHECKING:
     from chainrule.engine.backends.recording import Call
@@ -26,11 +25,9 @@ MOST_BYTES = 64 * 2**20  # a larger step is all arithmetic, and recording it wou
 ARITHMETIC = {"add", "sub", "mul", "div", "bitwise_and", "bitwise_right_shift"}
 
 
-def suits_replay(stack: Stack, batch_size: int, has_callbacks: bool) -> bool:
-    """A replay skips Python, which a user's layer may need, or a module or loss that a callback changes."""
+def suits_replay(stack: Stack, batch_size: int) -> bool:
+    """A replay skips Python, which a user's layer may need."""
     foreign = [layer for layer in stack.network.walk().values() if layer.is_foreign]
-    if has_callbacks and (foreign or isinstance(stack.loss, OwnLoss)):
-        return False
     is_fixed = all(isinstance(layer, Module) and not layer.recipe.obstacle for layer in foreign)
     return is_fixed and stack.runs * cost_of(stack, batch_size).working_bytes <= MOST_BYTES
 

@@ -195,3 +195,20 @@ def test_a_class_or_function_from_anywhere_has_a_name():
     assert find_class(name_of(Local), object) is Local
     assert [find_function(name_of(each)) for each in (first, second, first)] == [first, second, first]
     assert name_of(np.testing.assert_allclose).endswith(".assert_allclose")
+
+
+def test_a_sweep_serves_the_runs_of_todays_network(project, train, sweep, capsys):
+    folders = {}
+    for gain in ("1", "0"):  # the edit is for the worse
+        project(own_layer=layer(gain))
+        folders[gain] = sweep / train(*KEYS, "trainer.max_epochs=1", "logging.figures=false").run[0]
+    assert "Trained before your code last changed: #1." in capsys.readouterr().out
+    for gain in ("0", "1"):
+        project(own_layer=layer(gain))
+        import_module("own_layer")
+        with pytest.warns(UserWarning, match="Passed over 1 run from before your network's code changed"):
+            assert chainrule.load(sweep).runs == [folders[gain]]
+    project(own_layer=layer("2"))
+    import_module("own_layer")
+    with pytest.raises(UserError, match="Your code has changed"):
+        chainrule.load(sweep)

@@ -182,3 +182,13 @@ def test_no_run_beats_the_ensemble_on_the_objective(on_people, people, tmp_path,
     people.iloc[split.query("split == 'val'").row].to_csv(tmp_path / "val.csv", index=False)
     score = evaluate(serve(folder), tmp_path / "val.csv").scores()[metric]
     assert score >= sweep.results[f"val/{metric}"].max() - 1e-6
+
+
+def test_an_ensemble_outlasts_a_command_that_skips_but_not_a_rerun(train, sweep):
+    keys = "seed=0,1", *QUIET
+    train(*keys)
+    pick_ensemble(sweep)
+    train(*keys, "objective=val/loss")
+    assert not serve(sweep).warnings
+    train(*keys, "rerun=true")
+    assert "picked before 2 runs finished" in serve(sweep).warnings[0]

@@ -1,5 +1,6 @@
 import json
 import pickle
+import shlex
 import shutil
 from pathlib import Path
 
@@ -75,6 +76,18 @@ def test_init_from_takes_the_winners_best_run(on_people, people, home, train, sw
         chainrule.load(sweep).predict_proba(people), start.predict_proba(people), atol=1e-6
     )
     assert f"init_from: {start.runs[0]}, the winner" in caplog.text
+
+
+def test_init_from_its_own_sweep_starts_from_the_same_run_again(train, sweep, capsys):
+    keys = "trainer.max_epochs=1", "logging.figures=false"
+    train(*keys, "optim.lr=0.001")
+    (start,) = serve(sweep).runs
+    for _ in range(2):
+        results = train(*keys, "optim.lr=0.1", f"init_from='{sweep}'")
+        assert results.init_from.tolist() == [str(start.folder)]
+    assert serve(sweep).runs[0].folder.name == results.run[0]
+    *_, all_rows = (line for line in capsys.readouterr().out.splitlines() if "  chainrule train" in line)
+    assert f"init_from='{start.folder}'" in shlex.split(all_rows)
 
 
 @pytest.mark.parametrize("harm", [lambda path: path.write_text("{"), Path.unlink])

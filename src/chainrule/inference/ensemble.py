@@ -11,12 +11,12 @@ from chainrule.errors import UserError
 from chainrule.inference.held_out import HeldOut, held_out, pooled, stored_datasets
 from chainrule.inference.predict import prediction_columns
 from chainrule.inference.selection import Selection, scores_of, select
-from chainrule.inference.serving import ensemble_path, passed_over, write_ensemble
+from chainrule.inference.serving import ensemble_path, passed_over, servable, write_ensemble
 from chainrule.model import Model, Predictions
 from chainrule.model.members import decide
 from chainrule.phrases import counted
 from chainrule.report.columns import on_one_line
-from chainrule.report.ranking import left_out_lines, read_leaderboard, read_runs
+from chainrule.report.ranking import left_out_lines, read_runs
 from chainrule.report.table import aligned, as_score
 from chainrule.runs.checkpoint import Checkpoint, read_checkpoint
 from chainrule.runs.files import escape_formula, write_whole
@@ -28,7 +28,7 @@ def pick_ensemble(sweep: Path, data: int = 1, metric: str | None = None) -> list
     sweep = sweep.expanduser()
     if (sweep / RECORD).is_file():
         raise UserError(f"{sweep} is one run. Name its sweep's folder, {sweep.resolve().parent}.")
-    board, (records, damaged) = read_leaderboard(sweep, data), read_runs(sweep)
+    (board, warnings), (records, damaged) = servable(sweep, data), read_runs(sweep)
     checkpoints: dict[str, Checkpoint] = {}
     tests: dict[str, Split] = {}
 
@@ -75,6 +75,7 @@ def pick_ensemble(sweep: Path, data: int = 1, metric: str | None = None) -> list
         f"The best single run is {on_one_line(single.folder.name)}.",
         "The validation rows picked the ensemble, so they flatter it. The test rows took no part.",
         *selection.notes,
+        *warnings,
         *passed_over(sweep, board, damaged),
         *left_out_lines(records, data),
         f"Wrote {path}, which predict, evaluate and export now take",

@@ -1,7 +1,8 @@
-"""What a folder stands for: its stored ensemble, else its winner. Choosing imports no torch."""
+"""What a folder stands for: its stored ensemble, else its winner."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
+from chainrule.config.classes import named_code
 from chainrule.errors import UserError
 from chainrule.phrases import counted, listed
 from chainrule.report.leaderboard import Leaderboard, finished
-from chainrule.report.ranking import best_runs, left_out_lines, read_leaderboard, read_runs
+from chainrule.report.ranking import best_of, group_by_data, left_out_lines, read_leaderboard, read_runs
 from chainrule.runs.checkpoint import BEST, read_checkpoint
 from chainrule.runs.files import DamagedFile, read_json, write_json
 from chainrule.runs.identity import digest
@@ -25,10 +27,12 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 
+Starts = dict[tuple[str, bool], str]  # the run for each `init_from`, and for whether the command adds to it
+
 
 class StoredEnsemble(BaseModel):
     picks: dict[str, PositiveInt] = Field(min_length=1)  # by a run's identity
-    finished: list[str]  # a digest of each run that had finished, with its result
+    finished: list[str]  # a digest of each run that had finished, with its time and its result
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,10 @@ def serve(path: str | Path, ensemble: int | None = None, data: int = 1) -> Serve
     path = Path(path).expanduser()
     if ensemble is not None and ensemble < 1:
         raise UserError(f"An ensemble needs 1 run or more, not {ensemble}.")
-    board, weights, warnings = read_leaderboard(path, data), None, list[str]()
+    (board, warnings), weights = servable(path, data), None
     records, damaged = read_runs(path)
     if ensemble:
-        runs, kind = best_runs(path, ensemble, data), f"The mean of {ensemble} runs"
+        runs, kind = best_of(board, ensemble), f"The mean of {ensemble} runs"
         if len(runs) < ensemble:
             raise UserError(
                 f"{path} has {len(runs)} of the {ensemble} finished runs asked for. Ask for fewer."
@@ -75,6 +79,30 @@ def serve(path: str | Path, ensemble: int | None = None, data: int = 1) -> Serve
     description = f"{kind if len(runs) > 1 else 'Run'}: {listed((run.folder.name for run in runs), 3)}"
     warnings += passed_over(path, board, damaged)
     return Served(runs, description, board, weights, left_out_lines(records, data), warnings)
+
+
+def servable(path: Path, data: int) -> tuple[Leaderboard, list[str]]:
+    """The ranking without the runs whose network has since been edited and trained anew, and a warning."""
+    board = read_leaderboard(path, data)
+    if not (edited := _of_edited_networks(finished(board.runs))):
+        return board, []
+    kept = Leaderboard([run for run in board.runs + board.pruned if run.identity not in edited])
+    return kept, [f"Passed over {counted(len(edited), 'run')} from before your network's code changed."]
+
+
+def _of_edited_networks(runs: Sequence[Run]) -> set[str]:
+    """Where no version is today's, all stay: loading one then says what has changed."""
+    versions: dict[tuple[str, ...], dict[str, list[Run]]] = {}
+    for run in runs:
+        if run.code and (names := named_code(run.values, ["model"])):
+            versions.setdefault(names, {}).setdefault(run.code, []).append(run)
+    edited = set()
+    for groups in (each.values() for each in versions.values() if len(each) > 1):
+        with suppress(UserError):  # not imported, or damaged, which matters only if it is served
+            changed = [group for group in groups if read_checkpoint(group[0].folder).changed_code()]
+            if len(changed) < len(groups):
+                edited |= {run.identity for group in changed for run in group}
+    return edited
 
 
 def passed_over(path: Path, board: Leaderboard, damaged: list[Path]) -> list[str]:
@@ -103,7 +131,7 @@ def write_ensemble(sweep: Path, board: Leaderboard, picks: Mapping[str, int]) ->
 
 
 def _results(runs: Sequence[Run]) -> list[str]:
-    return [digest([run.identity, run.metrics])[:12] for run in runs]
+    return [digest([run.identity, run.trained, run.metrics])[:12] for run in runs]
 
 
 def _stored_picks(sweep: Path, board: Leaderboard, warnings: list[str]) -> dict[str, int]:
@@ -125,23 +153,33 @@ def _stored_picks(sweep: Path, board: Leaderboard, warnings: list[str]) -> dict[
     return {}
 
 
-def resolve_starts(runs: Iterable[Run], known: dict[str, str]) -> None:
-    """Where `init_from` is a sweep, put its winner's best run in its place. A command asks once for each."""
+def resolve_starts(runs: Iterable[Run], known: Starts, into: Callable[[Run], Path] | None = None) -> None:
+    """Where `init_from` is a sweep, put its winner's best run in its place. A command asks once for each.
+
+    `into` gives the sweep that a run is written to.
+    """
     for run in runs:
         if start := run.config.init_from:
-            if start not in known:
-                known[start] = _starting_run(start)
-            run.values["init_from"] = known[start]
-            run.config = run.config.model_copy(update={"init_from": known[start]})
+            key = start, into is not None and into(run).resolve() == Path(start).expanduser().resolve()
+            if key not in known:
+                known[key] = _starting_run(*key)
+            run.values["init_from"] = known[key]
+            run.config = run.config.model_copy(update={"init_from": known[key]})
 
 
-def _starting_run(init_from: str) -> str:
+def _starting_run(init_from: str, is_own_sweep: bool) -> str:
     path = Path(init_from).expanduser()
     if (path / RECORD).is_file() or not any(path.glob(f"*/{RECORD}")):
         return init_from
-    board = read_leaderboard(path)
+    runs, damaged = read_runs(path)
+    # What the command adds to its own sweep must not win, or it would start elsewhere the next time.
+    names = {run.folder.name for run in runs}
+    first = [run for run in runs if names.isdisjoint(Path(run.value("init_from") or "").parts[-2:])]
+    groups = [group for group in group_by_data(first) if finished(group)]
+    board = Leaderboard(groups[0]) if is_own_sweep and groups else read_leaderboard(path)
     folder = board.winner()[0].folder
-    log.warning("init_from: %s, the winner by %s", folder, board.metric)
-    for line in passed_over(path, board, read_runs(path)[1]):
+    among = " among those that did not start in this sweep" * (is_own_sweep and len(first) < len(runs))
+    log.warning("init_from: %s, the winner by %s%s", folder, board.metric, among)
+    for line in passed_over(path, board, damaged):
         log.warning("%s", line)
     return str(folder)

@@ -70,7 +70,9 @@ def _arguments(run: Run) -> list[str] | None:
     except (OSError, yaml.YAMLError, LookupError, TypeError):
         return None
     searched_by_preset = run.value("search.name") != "grid" and "search" not in map(_key, overrides)
-    own = [line for line in overrides if _key(line).partition(".")[0] not in _OF_THE_SWEEP]
+    own = [line for line in overrides if _key(line).partition(".")[0] not in (*_OF_THE_SWEEP, "init_from")]
+    if start := run.value("init_from"):  # the run itself, since a sweep's winner changes
+        own.append(f"init_from={_quoted(start)}")
     return [*flags, *own, *(["search=grid"] if searched_by_preset else [])]
 
 
@@ -96,7 +98,7 @@ def _key(override: str) -> str:
 
 def _quoted(text: str) -> str:
     """For Hydra, to which a comma or a bracket would mean something."""
-    return text if re.fullmatch(r"[\w.-]+", text, re.ASCII) else "'" + text.replace("'", "\\'") + "'"
+    return text if re.fullmatch(r"[\w./-]+", text, re.ASCII) else "'" + text.replace("'", "\\'") + "'"
 
 
 def _train(words: list[str], changes: Mapping[str, str]) -> str:

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from chainrule.config.classes import named_code
 from chainrule.config.data import NamedData
 from chainrule.config.keys import option_names
 from chainrule.config.schema import REPEATS
@@ -25,6 +26,13 @@ _OFFICIAL_TEST_ROWS = option_names(NamedData)
 
 def finished(runs: Sequence[Run]) -> list[Run]:
     return [run for run in runs if run.status == "finished"]
+
+
+def of_earlier_code(runs: Sequence[Run]) -> set[str]:
+    """The identities of those whose own code has since been trained in another version."""
+    own = sorted((run for run in runs if run.code), key=lambda run: run.started)
+    latest = {named_code(run.values): run.code for run in own}
+    return {run.identity for run in own if run.code != latest[named_code(run.values)]}
 
 
 class Repeats:

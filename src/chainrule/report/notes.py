@@ -12,7 +12,14 @@ import numpy as np
 from chainrule.phrases import counted, listed
 from chainrule.problem import METRICS
 from chainrule.report.columns import as_text, is_number
-from chainrule.report.leaderboard import SIGNIFICANCE, Leaderboard, PairedTest, Repeats, group_repeats
+from chainrule.report.leaderboard import (
+    SIGNIFICANCE,
+    Leaderboard,
+    PairedTest,
+    Repeats,
+    group_repeats,
+    of_earlier_code,
+)
 from chainrule.report.table import as_score
 
 MANY_KEYS = 3  # fewer are plain from the table
@@ -40,6 +47,12 @@ def caveats(board: Leaderboard) -> Iterator[str]:
         yield f"The search pruned {counted(len(board.pruned), 'more run')}, which no ranking holds."
     if any(0 < len(config.finished) < len(config.runs) for config in board.configs):
         yield "Means are over the finished runs only."
+    if earlier := of_earlier_code(board.runs):
+        ranks = (rank for rank, config in enumerate(board.configs, 1) if config.runs[0].identity in earlier)
+        yield (
+            f"Trained before your code last changed: {listed(f'#{rank}' for rank in ranks)}. "
+            "Where the change reaches their network, predict passes over them."
+        )
     if board.hides_test:
         yield "No test means are shown: where data.split_seed differs, one run's test rows validate another."
     if board.order.split == "train":

@@ -43,9 +43,12 @@ def read_leaderboard(path: Path, data: int = 1) -> Leaderboard:
 
 
 def best_runs(path: Path, count: int, data: int = 1) -> list[Run]:
+    return best_of(read_leaderboard(path, data), count)
+
+
+def best_of(board: Leaderboard, count: int) -> list[Run]:
     """Up to `count` finished runs, best first. A fold's score is mostly the luck of its rows, so folds are
     taken config by config, and each of a config's folds once before any is taken twice."""
-    board = read_leaderboard(path, data)
     if len({run.value("data.fold") for run in board.runs}) == 1:
         return board.order.sorted(finished(board.runs))[:count]
     turns = (turn for config in board.configs for turn in zip_longest(*board.by_fold(config)))

@@ -75,10 +75,13 @@ class Checkpoint:
         names = named_code({"model": self.config.model.model_dump()})
         return UserCode(names, for_predicting=True).parts if names else {}
 
+    def changed_code(self) -> list[str]:
+        """The user's functions and values that are not as they were. The first release stored no digests."""
+        return sorted({name for name, _ in self._code_now().items() ^ self.code.items()}) if self.code else []
+
     def require_same_code(self) -> None:
-        """Weights mean nothing under another forward pass. The first release stored no digests."""
-        if self.code and (now := self._code_now()) != self.code:
-            changed = sorted({name for name, _ in now.items() ^ self.code.items()})
+        """Weights mean nothing under another forward pass."""
+        if changed := self.changed_code():
             raise UserError(
                 f"Your code has changed since this run was trained: {listed(changed, 3)}. "
                 "Restore it, or name the folder of a run that was trained with today's code."

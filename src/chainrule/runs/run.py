@@ -65,6 +65,7 @@ class Run:
     maximize: dict[str, bool] = field(default_factory=dict)  # the direction of each of the user's own metrics
     note: str = ""  # why it diverged, failed or is outdated
     started: float = 0.0  # Unix time
+    trained: float = 0.0  # the same, but a command that only skips the run never moves it
     versions: dict[str, str] = field(default_factory=software_versions)
     fixes: list[str] = field(default_factory=list)  # those in `identity.FIXES` that changed its result
     code: str = ""  # digest of the user's own code that it depends on

@@ -201,6 +201,7 @@ class Plan:
             name = names.get(identity) or folder_name(self._label(run), identity, taken)
             taken.add(name.lower())
             run.folder, run.started, run.commit = ledger.sweep / name, now, self._commit
+            run.trained = now
             if paused := pending.get(identity):
                 run.epochs, run.maximize = paused.epochs, paused.maximize
             require_no_link(run.folder, run.folder / ".hydra")

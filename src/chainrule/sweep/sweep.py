@@ -12,7 +12,7 @@ from pathlib import Path
 from chainrule.config.data import OwnData
 from chainrule.data import Dataset, data_label, dataset_for, write_split
 from chainrule.errors import UserError
-from chainrule.inference.serving import resolve_starts
+from chainrule.inference.serving import Starts, resolve_starts
 from chainrule.phrases import counted
 from chainrule.report.order import Order
 from chainrule.runs.checkpoint import BEST, is_intact
@@ -32,10 +32,10 @@ WAIT_SECONDS = 0.5
 def train(argv: Sequence[str], data: object = None) -> list[Run] | None:
     """`chainrule train`: the command's runs as they have ended, or None for a flag such as --help."""
     sweeps: dict[Path, Sweep] = {}
-    starts: dict[str, str] = {}
+    starts: Starts = {}
 
     def by_sweep(runs: list[Run]) -> dict["Sweep", list[Run]]:
-        resolve_starts(runs, starts)
+        resolve_starts(runs, starts, sweep_folder)
         batches = defaultdict(list)
         for run in runs:
             if (path := sweep_folder(run)) not in sweeps:

@@ -6,6 +6,7 @@ defaults:
   - optim: sgd
   - data: digits
   - model: mlp
+  - optional recipe: ${data}-${model} # what suits this model on this data
   - cluster: none
   - search: grid
   - experiment: null

@@ -5,6 +5,7 @@ defaults:
 data:
   name: table
   standardize: true
+  target_encoding: true
 
 model:
   init_scale: 0.25 # tables have few rows, and small first weights overfit them less

@@ -3,5 +3,9 @@ defaults:
   - adamw
   - _self_
 
-lr: 0.005
-weight_decay: 0.1
+lr: 0.01
+weight_decay: 0.05
+beta2: 0.95
+ema: 0.99
+warmup: 1.0
+schedule: cosine

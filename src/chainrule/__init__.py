@@ -11,10 +11,19 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from chainrule.config.schema import Config
+    from chainrule.estimators import Classifier, Regressor
     from chainrule.grid import Grid, Sweep
     from chainrule.model import Model
 
-__all__ = ["UserError", "compose", "fit", "load", "train"]
+__all__ = ["Classifier", "Regressor", "UserError", "compose", "fit", "load", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("Classifier", "Regressor"):
+        raise AttributeError(f"module 'chainrule' has no attribute {name!r}")
+    from chainrule import estimators
+
+    return getattr(estimators, name)
 
 
 def fit(x: Any, y: Any, grid: "Grid | None" = None) -> "Sweep":

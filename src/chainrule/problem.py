@@ -1,7 +1,7 @@
 """What is to be learned, and the metrics that score it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from chainrule.errors import UserError, did_you_mean
@@ -63,3 +63,5 @@ class Problem:
     pixel_shift: tuple[float, ...] = ()
     patch_moments: tuple[tuple[float, ...], ...] = ()  # of the training images' 2 × 2 patches, for whitening
     mirrors: bool = False  # what `augment.flip=auto` comes to
+    # For each feature of a table: quantiles of the training rows if it is a number, and none if it is a flag.
+    knots: tuple[tuple[float, ...], ...] = field(default=(), repr=False)

@@ -42,6 +42,7 @@ STRENGTHS = {
     "brightness": [0, 0.1, 0, 0.5, 1, 2],
     "contrast": [0, 0, 0.3, 0.5, 0.9, 0.1],
 }
+KNOTS = [(), (-1, 0, 2), (), tuple(i / 10 for i in range(-20, 20)), (-0.5, -0.1, 0, 0.4, 3), (), ()]
 CASES = {
     "linear": ((7,), lambda site: nn.Linear(site, 4)),
     "linear, one to one": ((1,), lambda site: nn.Linear(site, 1)),
@@ -77,6 +78,11 @@ CASES = {
     "global pool": (IMAGE, nn.GlobalAvgPool2d),
     "residual": ((7,), lambda site: nn.Residual(site, [*BLOCK, (nn.Residual, {"layers": BLOCK})])),
     "elman of silu": ((7, 3), lambda site: nn.Elman(site, 4, "silu")),
+    "robust numbers": ((7,), lambda site: nn.Numbers(site, KNOTS, "robust")),
+    "quantiles and pieces": ((7,), lambda site: nn.Numbers(site, KNOTS, "quantile", pieces=4)),
+    "pieces": ((7,), lambda site: nn.Numbers(site, KNOTS, "none", pieces=2)),
+    "periodic": ((7,), lambda site: nn.Periodic(site, 3, 4, frequency_scale=0.5)),
+    "input scale": ((7,), lambda site: nn.InputScale(site, waves=2)),
     "stock module": ((7,), lambda site: Module(site, Recipe(stock_module, "Stock"))),
 } | {
     name: ((7,), lambda site, name=name: nn.Activation(site, name))

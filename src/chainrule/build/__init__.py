@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from chainrule import nn
-from chainrule.build.architectures import body, head, refusal
+from chainrule.build.architectures import body, embedding, head, knots_for, refusal
 from chainrule.build.losses import build_loss, output_units
 from chainrule.build.resnet import Strengths, augmentation, resnet
 from chainrule.config.model import Resnet
@@ -49,7 +49,8 @@ def architecture(config: Config, problem: Problem) -> tuple[object, ...]:
     model = config.model
     hidden, activation = tuple(getattr(model, "hidden", ())), getattr(model, "activation", "")
     whitening = problem.patch_moments if isinstance(model, Resnet) else ()
-    return hidden, activation, model.init, model.init_scale, problem.input_shape, whitening
+    fitted = hash(knots_for(model, problem)), getattr(model, "frequency_scale", 0)
+    return hidden, activation, model.init, model.init_scale, problem.input_shape, whitening, *fitted
 
 
 def optim_settings(configs: Sequence[Config]) -> Settings:
@@ -71,9 +72,12 @@ def _network(
     try:
         if augment:
             (layers["augment"],) = nn.chain(site, [(nn.Augment, augment)], 0).values()
+        if first := list(embedding(model, problem)):
+            layers["embedding"] = nn.Network(site, nn.chain(site, [(nn.Flatten, {}), *first]))
+        shape = layers["embedding"].shape if first else site.shape
         rates = tuple(run.model.input_dropout for run in configs)
-        layers["input"] = nn.Dropout(replace(site.placed(1), dropout=rates))
-        layers |= nn.chain(hidden, [*specs, *head(model, outputs)], first_place=2)
+        layers["input"] = nn.Dropout(replace(site.placed(1), shape=shape, dropout=rates))
+        layers |= nn.chain(hidden.child(shape), [*specs, *head(model, outputs)], first_place=2)
     except LayerError as error:
         raise refusal(error, model, problem) from error
     convolves = any(type(layer) is nn.Conv2d for layer in layers.values())

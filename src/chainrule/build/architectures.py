@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Iterator
 from functools import partial
+from statistics import NormalDist
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,6 +13,7 @@ import torch
 from chainrule import nn
 from chainrule.config import model as models
 from chainrule.config.classes import find_class
+from chainrule.data.knots import PIECES
 from chainrule.engine.module import Module, Recipe
 from chainrule.errors import UserError, describe
 from chainrule.nn.network import LayerError, Spec
@@ -20,6 +22,7 @@ from chainrule.problem import Problem
 
 _NORMS: dict[str, type[nn.Layer]] = {"batch_norm": nn.BatchNorm, "layer_norm": nn.LayerNorm}
 _recipes: WeakKeyDictionary[type, dict[str, Recipe]] = WeakKeyDictionary()
+_NORMAL_KNOTS = tuple(NormalDist().inv_cdf((knot + 0.5) / (PIECES + 1)) for knot in range(PIECES + 1))
 NARROW_CHANNELS = 16  # up to here, a convolution is faster as a product with its patches
 
 
@@ -37,6 +40,28 @@ def _hidden_layers(model: models.Layered, widths: list[int]) -> Iterator[Spec]:
         yield from (
             [(nn.Residual, {"layers": block})] if place and getattr(model, "residual", False) else block
         )
+
+
+def knots_for(model: models.CommonModel, problem: Problem) -> tuple[tuple[float, ...], ...]:
+    """Those that the model is fitted to. Outside a table, each feature counts as standard normal."""
+    if not isinstance(model, models.Mlp) or model.scaling == model.embedding == "none":
+        return ()
+    return problem.knots or (_NORMAL_KNOTS,) * math.prod(problem.input_shape)
+
+
+def embedding(model: models.CommonModel, problem: Problem) -> Iterator[Spec]:
+    """The layers that an mlp's rows pass before its first dense one."""
+    if not isinstance(model, models.Mlp):
+        return
+    knots, waves = knots_for(model, problem), 0
+    if numbers := sum(map(bool, knots)):
+        size = min(model.embedding_size, (model.max_embedded or 2**62) // numbers)
+        pieces = min(size, PIECES) if model.embedding == "piecewise" else 0
+        yield nn.Numbers, {"knots": knots, "scaling": model.scaling, "pieces": pieces}
+        if waves := size * (model.embedding == "periodic"):
+            yield nn.Periodic, {"count": numbers, "waves": waves, "frequency_scale": model.frequency_scale}
+    if model.learn_scale or model.embedding == "periodic":
+        yield nn.InputScale, {"waves": numbers * waves}
 
 
 def _convolutions(model: models.Cnn) -> Iterator[Spec]:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from chainrule.config.keys import Count, Natural, Positive, Section, Seed, Text
+from chainrule.config.portfolio import TRIALS
 
 
 def _one_line(text: str) -> str:
@@ -72,5 +73,10 @@ class Halving(Section):
     seed: Seed = 0
 
 
+class Portfolio(Section):
+    name: Literal["portfolio"]
+    trials: Count = TRIALS
+
+
 ClusterConfig = Annotated[ThisMachine | Slurm, Field(discriminator="name")]
-SearchConfig = Annotated[Grid | Optuna | Random | Halving, Field(discriminator="name")]
+SearchConfig = Annotated[Grid | Optuna | Random | Halving | Portfolio, Field(discriminator="name")]

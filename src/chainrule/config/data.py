@@ -131,6 +131,7 @@ class Table(OwnData, TableFormat):
     categorical: SameData[Verbatim[Texts]] = []
     numeric: SameData[Verbatim[Texts]] = []
     max_categories: SameData[Count] = 100  # of one column
+    target_encoding: SameData[bool] = False  # a column with more also gives each category's mean target
     weight: Verbatim[Text | None] = None  # weighs each row in the loss and the metrics
     group: Verbatim[Text | None] = None  # rows that share its value stay together in every split
     time: Verbatim[Text | None] = None  # orders the rows, and the latest are held out

@@ -82,6 +82,8 @@ def configure(values: Mapping[str, Any]) -> Config:
     choices = _groups() | given
     for group in _groups():
         choices |= _option(group, str(choices[group]))[1] | given
+    if (CONF / "recipe" / f"{choices['data']}-{choices['model']}.yaml").is_file():
+        choices["recipe"] = f"{choices['data']}-{choices['model']}"
     keys = {key: value for group, name in choices.items() for key, value in _option(group, name)[0].items()}
     tree: Tree = {}
     for key, value in (keys | {key: value for key, value in values.items() if key not in given}).items():

@@ -74,6 +74,13 @@ class Mlp(FeedForward):
     name: Literal["mlp"]
     layer_norm: bool = False
     residual: bool = False  # a skip connection around each hidden layer but the first
+    # How it takes a table's numbers:
+    scaling: Literal["none", "robust", "quantile"] = "none"
+    embedding: Literal["none", "periodic", "piecewise"] = "none"
+    embedding_size: Count = 8  # waves or pieces for each number
+    max_embedded: Count | None = None  # features that all numbers add together, so that wide tables get fewer
+    frequency_scale: PerRun[Positive] = 1.0  # the deviation of the waves' first frequencies
+    learn_scale: bool = False  # a factor for each input, which periodic always has
 
     @model_validator(mode="after")
     def _layers_fit(self) -> Self:

@@ -38,6 +38,7 @@ class Examples:
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     columns: Mapping[str, str] = field(default_factory=dict)  # a table's header, and each column's role
+    inherited: Problem | None = None  # of the run whose features these rows get, with `init_from`
 
     def place(self, index: int) -> str:
         """Where a row stands, for a message."""

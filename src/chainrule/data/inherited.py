@@ -28,6 +28,8 @@ def inherited_examples(config: Config, read: Callable[..., Examples]) -> Example
     checkpoint = read_checkpoint(Path(config.init_from or ""))
     stored = Preprocessor.from_plain(checkpoint.preparation)
     examples = _read(read, config.data, stored)
+    if stored.features.kind == "table":
+        examples = replace(examples, inherited=checkpoint.problem)
     if (source := checkpoint.config.data.name) != config.data.name:
         note = f"The run of init_from was trained on data={source}, and its outputs are reused"
         examples = replace(examples, notes=(*examples.notes, note))

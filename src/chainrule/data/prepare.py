@@ -1,6 +1,7 @@
 """From a source's examples to a data set: split, fit the preprocessor, transform, and say what was found."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from chainrule.config.data import Arrays, DataConfig, OwnData, Table, TorchData
 from chainrule.data.dataset import Dataset, Examples, Part, Split
 from chainrule.data.diagnostics import leak_notes, repeat_notes
 from chainrule.data.image_statistics import patch_moments
+from chainrule.data.knots import knots_of
 from chainrule.data.outliers import FarValues, far_targets, most_far
 from chainrule.data.preprocessor import Findings, Pixels, Preprocessor, Scaled, blocks
 from chainrule.data.splits import split_rows
@@ -36,6 +38,8 @@ def prepare_dataset(examples: Examples, config: DataConfig) -> Dataset:
         _require_positive(examples, used)
 
     preprocessor = Preprocessor.fit(examples, parts["train"], config, findings)
+    if isinstance(config, Table) and config.target_encoding and not examples.inherited:
+        preprocessor = _with_means(preprocessor, examples, parts["train"])
     features, width = preprocessor.features, math.prod(preprocessor.features.shape)
     require_memory(
         len(used) * width * preprocessor.dtype.itemsize,
@@ -57,6 +61,11 @@ def prepare_dataset(examples: Examples, config: DataConfig) -> Dataset:
         for rows in parts.values()
     )
     problem = _problem(preprocessor, train)
+    if not isinstance(features, Scaled | Pixels):
+        from chainrule.data.tables.target_encoding import hide_own_targets
+
+        hide_own_targets(features, examples, parts["train"], train.x)
+        problem = replace(problem, knots=(examples.inherited or problem).knots or knots_of(train.x))
 
     notes = [
         f"Rows: {len(train):,} to train, {len(val):,} to validate, {len(test):,} to test",
@@ -80,6 +89,13 @@ def prepare_dataset(examples: Examples, config: DataConfig) -> Dataset:
         notes += repeat_notes(train, val, test)
     columns = {name: findings.columns.get(name, role) for name, role in examples.columns.items()}
     return Dataset(problem, train, val, test, preprocessor, tuple(notes), frozenset(findings.fixes), columns)
+
+
+def _with_means(preprocessor: Preprocessor, examples: Examples, rows: np.ndarray) -> Preprocessor:
+    from chainrule.data.tables.target_encoding import with_means
+
+    assert not isinstance(preprocessor.features, Scaled | Pixels)
+    return replace(preprocessor, features=with_means(preprocessor.features, examples, rows))
 
 
 def _count_far(

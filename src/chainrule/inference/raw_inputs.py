@@ -7,7 +7,7 @@ import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -25,6 +25,7 @@ from chainrule.phrases import dimensions, listed
 
 _PREFIX = "chainrule/"  # of all inner names, so that none is a column's
 _SPACE = r"[\s\pZ\x00]"
+_PATTERNS = 255  # in one regular expression, whose size RE2 limits
 _HOLDS = {
     "number": "float64, with NaN for no value",
     "date": "float64 seconds since 1970, with NaN for no value",
@@ -142,6 +143,11 @@ def _encoded(op: _Graph, column: Column, cells: str, form: TableFormat) -> list[
     if column.kind == "category":
         gaps = matches(f"(?i:{_escaped(word)})" for word in missing_words(form))
         flags = [op("And", matches([_pattern(key)]), op("Not", gaps)) for key in column.categories]
+        if column.means:
+            patterns = list(map(_pattern, column.means))
+            table = np.array([[0.0] * column.mean_count, *column.means.values()])
+            place = op("Where", gaps, 0, _place_among(op, patterns, matches))
+            flags += [op("Gather", each, place) for each in table.T]
         return flags + [gaps] * column.flags_missing
 
     values = cells
@@ -161,6 +167,19 @@ def _encoded(op: _Graph, column: Column, cells: str, form: TableFormat) -> list[
         for phase in (0.0, math.pi / 2):  # onnxruntime has no cosine of float64 in every release
             features.append(op("Where", op("IsNaN", values), 0.0, op("Sin", op("Add", angle, phase))))
     return features + [op("Not", known)] * column.flags_missing
+
+
+def _place_among(op: _Graph, patterns: list[str], matches: Callable[[Iterable[str]], str]) -> str:
+    """Of the pattern that matches, from 1, or 0 for none. It takes a match for each bit of that number."""
+    place = op("Constant", value=numpy_helper.from_array(np.array(0)))
+    for start in range(0, len(patterns), _PATTERNS):
+        some = list(enumerate(patterns[start : start + _PATTERNS], 1))
+        own = op("Where", matches(pattern for _, pattern in some), start, 0)
+        for bit in (2**power for power in range(len(some).bit_length())):
+            is_set = matches(pattern for number, pattern in some if number & bit)
+            own = op("Add", own, op("Where", is_set, bit, 0))
+        place = op("Max", place, own)
+    return place
 
 
 def _numbers(words: Iterable[str]) -> list[float]:

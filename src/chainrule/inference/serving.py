@@ -130,6 +130,10 @@ def write_ensemble(sweep: Path, board: Leaderboard, picks: Mapping[str, int]) ->
     write_json(ensemble_path(sweep, board), FORMAT, stored.model_dump())
 
 
+def has_current_ensemble(sweep: Path) -> bool:
+    return bool(_stored_picks(sweep, read_leaderboard(sweep), []))
+
+
 def _results(runs: Sequence[Run]) -> list[str]:
     return [digest([run.identity, run.trained, run.metrics])[:12] for run in runs]
 

@@ -6,6 +6,7 @@ from chainrule.nn.conv_block import ConvBlock, ConvNetwork
 from chainrule.nn.convolution import Conv2d, PooledConv2d, Whiten
 from chainrule.nn.dropout import Dropout
 from chainrule.nn.elman import Elman
+from chainrule.nn.embeddings import InputScale, Numbers, Periodic
 from chainrule.nn.layer import Flatten, Grads, Layer, Mode, Saved
 from chainrule.nn.linear import HashedLinear, Linear, ThresholdUnits
 from chainrule.nn.network import Network, Residual, chain
@@ -27,6 +28,7 @@ __all__ = [
     "GlobalAvgPool2d",
     "Grads",
     "HashedLinear",
+    "InputScale",
     "Layer",
     "LayerNorm",
     "Linear",
@@ -34,6 +36,8 @@ __all__ = [
     "MirrorAverage",
     "Mode",
     "Network",
+    "Numbers",
+    "Periodic",
     "PooledConv2d",
     "Residual",
     "Saved",

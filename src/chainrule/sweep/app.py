@@ -36,6 +36,7 @@ from chainrule.runs.run import Run
 from chainrule.sweep.arguments import local_configs, parse, parser
 from chainrule.sweep.composer import Composer, current_run, full_config
 from chainrule.sweep.halving import Train, halve
+from chainrule.sweep.portfolio import portfolio_jobs
 from chainrule.sweep.search import Space, grid, optuna_search, require_few_runs
 
 _DEFAULT_FOLDERS = {  # Hydra's, which a primary config of the user's may leave in place
@@ -109,6 +110,11 @@ class Task:
         overrides = [self.composer.parse(line) for line in _lines(preset) + arguments]
         if kind == "grid" or (kind == "halving" and not any(each.is_interval_sweep() for each in overrides)):
             jobs = self._grid(preset, arguments)
+        elif kind == "portfolio":
+            own = self._grid(preset, arguments)
+            jobs = [
+                job for pair in zip(own, self._compose(own), strict=True) for job in portfolio_jobs(*pair)
+            ]
         else:
             space = Space(overrides)
             if any(self.composer.preset_sweeps(job).keys() - preset.keys() for job in space.corners()):

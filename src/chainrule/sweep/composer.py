@@ -46,7 +46,11 @@ def _run(tree: dict[str, Any], hydra: dict[str, Any]) -> Run:
     elif "${" in text or "???" in text:
         resolved = _plain(OmegaConf.create(tree), resolve=True)
     config = check(resolved)
-    choices = {key: name for key, name in hydra["runtime"]["choices"].items() if not key.startswith("hydra/")}
+    choices = {
+        key: name
+        for key, name in hydra["runtime"]["choices"].items()
+        if not key.startswith(("hydra/", "recipe"))
+    }
     keys = dict.fromkeys(line.partition("=")[0].lstrip("+~") for line in hydra["overrides"]["task"])
     run = Run(Path(), "", "", "", config.model_dump(), choices, list(keys), composed=composed)
     run.config = config

@@ -21,8 +21,10 @@ from chainrule.runs.identity import KnownCode, digest, identify, one_for_each_da
 from chainrule.runs.results import write_results
 from chainrule.runs.run import CURVES, Run, read_records
 from chainrule.sweep.app import Task, run_hydra
+from chainrule.sweep.first_defaults import FIRST_DEFAULTS, keep_first_defaults
 from chainrule.sweep.plan import FORMAT, Ledger, PendingStack, Plan, after_all
 from chainrule.sweep.pool import Pool
+from chainrule.sweep.portfolio import ensemble_lines
 
 log = logging.getLogger(__name__)
 
@@ -103,11 +105,13 @@ class Sweep:
 
     def prepare(self, runs: Sequence[Run], until: int | None) -> None:
         """The runs are to pause after the epoch `until`. Torch is imported only if there is work."""
+        self._refresh()
+        if keep_first_defaults(runs, self.records.values(), self._code):
+            self._say(FIRST_DEFAULTS)
         identify(runs, self._code)
         self._batch, self._until = {run.identity: run for run in runs}, until
         if not self.runs and (repeats := len(runs) - len(self._batch)):
             print(f"Skipping {counted(repeats, 'job')} with the same settings as another.")
-        self._refresh()
         self._began = self._began or after_all(self.records.values())
         stored = [self.records[run] for run in self._batch if run in self.records and run not in self.runs]
         self.runs |= self._batch
@@ -179,6 +183,8 @@ class Sweep:
                 config = next(iter(self.runs.values())).config
                 _make_latest(requested, records, config.objective, checked=bool(self.pool))
                 summarize(self.path, records, requested, bool(self.pool), config.logging, self._dataset_of)
+                if config.search.name == "portfolio":
+                    self._say(*ensemble_lines(self.path, config.objective))
                 if config.logging.lesson:
                     from chainrule.presets import close_with_lesson
 

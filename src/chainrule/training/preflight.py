@@ -14,7 +14,7 @@ from chainrule.engine.module import Module
 from chainrule.engine.stack import Stack, as_columns
 from chainrule.errors import UserError, describe, did_you_mean
 from chainrule.memory import require_memory
-from chainrule.nn import Layer, Linear, Mode, Network
+from chainrule.nn import Layer, Linear, Mode, Network, Numbers
 from chainrule.problem import Problem, metric_names
 from chainrule.runs.checkpoint import read_checkpoint
 from chainrule.training.callbacks import configured_callbacks
@@ -158,6 +158,7 @@ def check_shape(config: Config, dataset: Dataset, hardware: Hardware) -> Shape:
     widths = (dense[0].weight.shape[2], *(layer.shape[0] for layer in dense)) if dense else (0, 0)
     pads_inputs = model.name in ("mlp", "linear") and bool(dense) and len(problem.input_shape) == 1
     is_empty = [not len(split) for split in (dataset.val, dataset.test)]
-    unpadded = (None if pads_inputs else problem.input_shape, problem.outputs, *is_empty)
+    numbers = [layer.count for layer in layers if isinstance(layer, Numbers)]
+    unpadded = (None if pads_inputs else problem.input_shape, problem.outputs, *is_empty, *numbers)
     obstacles = [f"{each.name} trains run by run: {each.obstacle}." for each in recipes if each.obstacle]
     return Shape(stack, problem, cost, rows, data_bytes, widths, unpadded, "".join(obstacles[:1]))

@@ -107,7 +107,7 @@ def examples_of(
         values,
         y,
         meaning,
-        TableFit(inputs, given, config.max_categories, dialect),
+        TableFit(inputs, given, config.max_categories, dialect, config.target_encoding),
         parts={part: len(rows) for part, rows in kept.items()},
         rows=np.concatenate(list(kept.values())),
         notes=tuple(notes),

@@ -29,7 +29,8 @@ _LISTED, _EXAMPLES = 12, 3
 
 @dataclass(frozen=True)
 class Column:
-    """A category becomes one flag for each of `categories`; an unseen one raises none.
+    """A category becomes one flag for each of `categories`; an unseen one raises none. Then come its
+    `means`, if the column has any, or zeros for an unseen one.
 
     The others become (value - mean) / scale, then a sine and a cosine for each of a date's `cycles`.
     Last comes a flag for a missing value, if a training row had one. Such a value counts as `fill`.
@@ -47,10 +48,17 @@ class Column:
     low: float = -LARGEST
     high: float = LARGEST
     capped: bool = False  # the training rows had further, rarer categories
+    means: dict[str, list[float]] = field(default_factory=dict)  # see target_encoding.py
+
+    @property
+    def mean_count(self) -> int:
+        return len(next(iter(self.means.values()), ()))
 
     def feature_names(self) -> list[str]:
         if self.kind == "category":
             names = [f"{self.name}={category}" for category in self.categories]
+            names += [f"{self.name}:target{output}" for output in range(self.mean_count - 1)]
+            names += [f"{self.name}:count"] * bool(self.means)
         else:
             waves = [f"{self.name}:{wave}_{cycle}" for cycle in self.cycles for wave in ("sin", "cos")]
             names = [self.name, *waves]
@@ -61,6 +69,9 @@ class Column:
         if self.kind == "category":
             codes = self.codes(values).fill_null(len(self.categories)).to_numpy()
             features = list(codes == np.arange(len(self.categories))[:, None])
+            if self.means:
+                table = np.array([*self.means.values(), [0.0] * self.mean_count])
+                features += list(table[self.codes(values, self.means).fill_null(-1).to_numpy()].T)
         else:
             gaps |= self._far(values)
             features = [(np.where(gaps, self.fill, values) - self.mean) / self.scale]
@@ -77,8 +88,8 @@ class Column:
     def _far(self, values: np.ndarray) -> np.ndarray:
         return (values < self.low) | (values > self.high)
 
-    def codes(self, values: pl.Series) -> pl.Series:
-        known = pl.Enum(self.categories)
+    def codes(self, values: pl.Series, among: Collection[str] = ()) -> pl.Series:
+        known = pl.Enum(list(among or self.categories))
         return by_distinct(
             values, lambda text: category_keys(text).cast(known, strict=False).to_physical().cast(pl.Int32)
         )
@@ -130,6 +141,7 @@ class TableFit:
     insisted: Collection[str]  # columns whose kind the user named are never taken for IDs
     max_categories: int
     dialect: dict[str, Any]
+    has_means: bool = False  # whether a capped column will get them
 
     def __call__(
         self, raw: Mapping[str, Values], rows: np.ndarray, config: CommonData, findings: Findings
@@ -179,7 +191,8 @@ class TableFit:
             return ""
         if kind == "category":
             distinct = filled.n_unique()
-            if distinct > 0.9 * len(filled) or distinct > max(20, len(filled) / 2):
+            share = 0.75 if self.has_means and distinct > self.max_categories else 0.5
+            if distinct > 0.9 * len(filled) or distinct > max(20, share * len(filled)):
                 return "free text" if filled.str.contains(" ").sum() > len(filled) / 2 else "ID"
         # A lone x that counts up is what y is a function of.
         elif kind == "number" and len(self.kinds) > 1 and not missing and not (filled % 1).any():
@@ -194,6 +207,7 @@ class TableFit:
         tally = keys.alias("key").value_counts().sort(["count", "key"], descending=[True, False])
         kept, capped = sorted(tally["key"][: self.max_categories]), len(tally) > self.max_categories
         detail = f"the commonest {len(kept):,} of {len(tally):,}" if capped else f"{len(kept):,}"
+        detail += ", and the mean target of each" * (capped and self.has_means)
         return Column(name, "category", flags_missing, kept, capped=capped), detail
 
 
@@ -240,8 +254,8 @@ class UnseenValues:
             self._missing[column.name] += int(missing)
         if column.kind != "category":
             return
-        if len(unseen := values.filter(column.codes(values).is_null()).drop_nulls()):
-            self._capped.update([column.name] * column.capped)
+        if len(unseen := values.filter(column.codes(values, column.means).is_null()).drop_nulls()):
+            self._capped.update([column.name] * (column.capped and not column.means))
             self._unseen[column.name] += len(unseen)
             examples = [*self._examples.get(column.name, []), *unseen.unique(maintain_order=True)[:_EXAMPLES]]
             self._examples[column.name] = list(dict.fromkeys(examples))[:_EXAMPLES]

@@ -61,7 +61,7 @@ def transform_together(
     known = defaultdict(set)
     for each in features:
         for column in each.columns:
-            if column.kind == "category":
+            if column.kind == "category" and not column.means:
                 known[column.name].update(column.categories)
     flags = {}
     for name, categories in known.items():
@@ -69,7 +69,7 @@ def transform_together(
         flags[name] = dict(zip(whole.feature_names(), whole.encode(read[name, "category"]), strict=True))
 
     def encoded(column: Column) -> list[np.ndarray]:
-        if column.kind == "category":
+        if column.kind == "category" and not column.means:
             return [flags[column.name][feature] for feature in column.feature_names()]
         return column.encode(read[column.name, column.kind])
 

@@ -1,0 +1,6 @@
+# @package _global_
+search:
+  name: portfolio
+
+hydra:
+  mode: MULTIRUN

@@ -1,0 +1,158 @@
+"""Learn the order of the portfolio for tables from validation rows, and report what it is worth on test rows.
+
+    python scripts/learn_portfolio.py FOLDER train [--folds 0] [--first N]   # store each config's predictions
+    python scripts/learn_portfolio.py FOLDER order [--half] [--write]        # order them greedily
+    python scripts/learn_portfolio.py FOLDER report                          # error and time against trials
+
+The candidates are the rows of src/chainrule/config/portfolio.csv: add a row to try another. FOLDER and the
+measure are those of compare_tables.py, whose CatBoost results `report` divides by.
+"""
+
+import argparse
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from compare_tables import Table, answers, error, read_index, read_table, stored_results
+from scipy.stats import gmean
+
+from chainrule.config import portfolio
+from chainrule.config.portfolio import FOLDS, Recipe
+from chainrule.inference.selection import greedy_picks
+from chainrule.runs.identity import digest
+
+ROUNDS = 8  # of picking, while ordering: few, since one fold's validation rows are few
+
+
+def path_of(store: Path, table: Table, recipe: Recipe, fold: int) -> Path:
+    return store / table.name / f"{digest(recipe)[:12]}-{fold}.npz"
+
+
+def train(store: Path, table: Table, recipes: list[Recipe], folds: list[int]) -> None:
+    import chainrule.grid
+
+    jobs = [
+        (each, fold) for each in recipes for fold in folds if not path_of(store, table, each, fold).exists()
+    ]
+    if not jobs:
+        return
+    data = table.keys | {"data.folds": FOLDS}
+    rows = len(table.x) * (FOLDS - 1) // FOLDS
+    points = [portfolio.sized(recipe, rows) | data | {"data.fold": fold} for recipe, fold in jobs]
+    start = time.process_time()
+    sweep = chainrule.fit(
+        table.x, table.targets, [{key: [value] for key, value in p.items()} for p in points]
+    )
+    work = np.array([run.epochs * run.params for run in sweep.runs])
+    shares = (time.process_time() - start) * work / work.sum()  # runs of a stack have no times of their own
+    (store / table.name).mkdir(parents=True, exist_ok=True)
+    for row, (run, job) in enumerate(zip(sweep.runs, jobs, strict=True)):
+        model, held_out = sweep.model(row), sweep.validation[run.identity]
+        predictions = {
+            "val": model.predict_prepared(held_out.x).beliefs,
+            "test": answers(model, table, table.test_x),
+        }
+        path, epochs = path_of(store, table, *job), [run.best_epoch, run.epochs]
+        np.savez(path, rows=held_out.rows, seconds=shares[row], epochs=epochs, **predictions)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Of some configs on one table, over the same folds."""
+
+    table: Table
+    truth: np.ndarray  # of the validation rows
+    val: np.ndarray  # (configs, rows, outputs), out of fold
+    test: np.ndarray  # (configs, rows, outputs), the mean of the folds
+    seconds: np.ndarray
+
+    @classmethod
+    def read(cls, store: Path, table: Table, recipes: list[Recipe], folds: list[int]) -> "Predictions":
+        runs = [[dict(np.load(path_of(store, table, each, fold))) for fold in folds] for each in recipes]
+        return cls(
+            table,
+            table.y[np.concatenate([run["rows"] for run in runs[0]])],
+            np.array([np.concatenate([run["val"] for run in own]) for own in runs]),
+            np.array([np.mean([run["test"] for run in own], axis=0) for own in runs]),
+            np.array([sum(run["seconds"] for run in own) for own in runs]),
+        )
+
+    def weights(self, configs: list[int], rounds: int = 25) -> np.ndarray:
+        """As the portfolio picks its ensemble: by the loss, for which the true class's share is enough."""
+        if self.table.has_amounts:
+            misses = self.val[configs, :, 0] - self.truth
+            counts = greedy_picks(misses, lambda each: np.square(each).mean(1).tolist(), rounds)
+        else:
+            shares = self.val[configs][:, np.arange(len(self.truth)), self.truth].clip(1e-15)
+            counts = greedy_picks(shares, lambda each: (-np.log(each).mean(1)).tolist(), rounds)
+        return counts / counts.sum()
+
+    def val_error(self, configs: list[int]) -> float:
+        """Half of each ensemble is the plain mean, which a few validation rows cannot flatter."""
+        weights = (self.weights(configs, ROUNDS) + 1 / len(configs)) / 2
+        return error(self.table.task, self.truth, np.tensordot(weights, self.val[configs], 1))
+
+    def test_error(self, configs: list[int]) -> float:
+        mean = np.tensordot(self.weights(configs), self.test[configs], 1)
+        return error(self.table.task, self.table.test_y, mean)
+
+
+def greedy_order(tables: list[Predictions]) -> list[int]:
+    """Each next config is the one that lowers the geometric mean of the ensembles' errors most."""
+    order, left = list[int](), list(range(len(tables[0].val)))
+    while left:
+        errors = [gmean([each.val_error([*order, config]) + 1e-9 for each in tables]) for config in left]
+        order.append(left.pop(int(np.argmin(errors))))
+    return order
+
+
+def curve(tables: list[Predictions], order: list[int], catboost: pd.Series) -> pd.DataFrame:
+    rows = {}
+    for trials in (n for n in (1, 2, 4, 6, 8, 12, 16, 24, 32) if n <= len(order)):
+        ratios = np.array([each.test_error(order[:trials]) / catboost[each.table.name] for each in tables])
+        seconds = gmean([each.seconds[order[:trials]].sum() for each in tables])
+        rows[trials] = {
+            "error": gmean(ratios),
+            "wins": (ratios < 1).sum(),
+            "of": len(tables),
+            "seconds": seconds,
+        }
+    return pd.DataFrame(rows).T.rename_axis("trials")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("step", choices=["train", "order", "report"])
+    parser.add_argument("--folds", type=int, nargs="+", default=list(range(FOLDS)))
+    parser.add_argument("--first", type=int, help="take only so many configs")
+    parser.add_argument("--tables", nargs="+")
+    parser.add_argument("--half", action="store_true", help="order on half the tables, and report the others")
+    parser.add_argument("--write", action="store_true", help="rewrite the list in the new order")
+    parser.add_argument("--results", type=Path, default=Path("outputs/tables"))
+    args = parser.parse_args()
+
+    store, recipes = args.results / "study", portfolio.recipes()[: args.first]
+    tables = (read_table(args.folder, name) for name in args.tables or read_index(args.folder).index)
+    if args.step == "train":
+        for table in tables:
+            train(store, table, recipes, args.folds)
+        return
+    stored, order = (
+        [Predictions.read(store, each, recipes, args.folds) for each in tables],
+        range(len(recipes)),
+    )
+    if args.step == "order":
+        order = greedy_order(stored[::2] if args.half else stored)
+        print("Rows of the list, best first:", order)
+    if args.write:
+        header, *lines = portfolio.LIST.read_text().splitlines(keepends=True)
+        portfolio.LIST.write_text("".join([header, *(lines[row] for row in order), *lines[len(order) :]]))
+    catboost = stored_results(args.results / "capped").query("contender == 'catboost'").set_index("table")
+    print(curve(stored[1::2] if args.half else stored, list(order), catboost["error"]).round(3))
+
+
+if __name__ == "__main__":
+    main()

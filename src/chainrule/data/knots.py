@@ -4,6 +4,7 @@ import numpy as np
 
 PIECES = 48
 _MOST_ROWS = 2**14
+_FINEST = 1e-5  # standard deviations
 
 
 def knots_of(x: np.ndarray) -> tuple[tuple[float, ...], ...]:
@@ -15,7 +16,9 @@ def knots_of(x: np.ndarray) -> tuple[tuple[float, ...], ...]:
 
 def _knots(values: np.ndarray) -> tuple[float, ...]:
     """A value that many rows repeat, as 0 often is, takes one piece and leaves the rest to the others."""
-    distinct, counts = np.unique(values, return_counts=True)
+    # A piece between two roundings of one value, as of a sine at 0, would magnify their difference.
+    step = 2.0 ** np.floor(np.log2(_FINEST * values.std(dtype=float) or 1))
+    distinct, counts = np.unique((values.astype(float) / step).round() * step, return_counts=True)
     if len(distinct) <= PIECES + 1:
         return tuple(distinct.tolist()) if len(distinct) > 2 else ()
     shares = counts.astype(float)

@@ -36,7 +36,7 @@ def _as_value_errors() -> Iterator[None]:
         raise InputError(*error.args) from None
 
 
-class _Portfolio(BaseEstimator):  # type: ignore[misc]
+class _Portfolio(BaseEstimator):
     """The first `trials` configs of the portfolio, each on `folds` folds, and the ensemble picked from them.
 
     `X` is a DataFrame with numbers, text, dates and missing values as they come, or an array. `settings` has
@@ -107,7 +107,7 @@ class _Portfolio(BaseEstimator):  # type: ignore[misc]
 
     def _grid(self, rows: int, keys: dict[str, Any]) -> list[dict[str, list[Any]]]:
         state, folds = self.random_state, min(int(self.folds), rows)
-        seed = int(state if isinstance(state, Integral) else check_random_state(state).randint(2**31))  # type: ignore[arg-type]
+        seed = int(state if isinstance(state, Integral) else check_random_state(state).randint(2**31))
         keys = {"data.folds": folds, "data.split_seed": seed} | keys
         recipes = portfolio.first(self.trials, rows * (folds - 1) // folds, seed, without=keys)
         points = ({**keys, **recipe} for recipe in recipes)
@@ -139,7 +139,7 @@ def _in_float64(model: Model) -> Model:
     return Model(checkpoints, weights=model.weights.tolist())
 
 
-class Classifier(ClassifierMixin, _Portfolio):  # type: ignore[misc]
+class Classifier(ClassifierMixin, _Portfolio):
     __doc__ = f"For classes, or for several labels as columns of 0 and 1.\n\n    {_Portfolio.__doc__}"
 
     def __sklearn_tags__(self) -> Tags:
@@ -174,7 +174,7 @@ class Classifier(ClassifierMixin, _Portfolio):  # type: ignore[misc]
         return np.asarray(self.classes_[probabilities.argmax(1)])
 
 
-class Regressor(RegressorMixin, _Portfolio):  # type: ignore[misc]
+class Regressor(RegressorMixin, _Portfolio):
     __doc__ = f"For an amount, or for several as columns.\n\n    {_Portfolio.__doc__}"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
+from scipy.sparse import csr_matrix
 from sklearn.datasets import load_digits, load_iris
 
 import chainrule
@@ -81,3 +82,25 @@ def test_runs_that_differ_only_in_where_they_start_are_both_trained(train, sweep
     starts = train("seed=0,1", "trainer.max_epochs=1", "logging.figures=false", data=(x, y)).run
     grid = {"init_from": [str(sweep / run) for run in starts], "trainer.max_epochs": [1]}
     assert chainrule.fit(x, y, grid).results["val/loss"].nunique() == 2
+
+
+def test_a_target_left_among_the_inputs_is_no_input():
+    frame = load_iris(as_frame=True).frame.assign(constant=1)
+    sweep = chainrule.fit(frame, frame.target, ONE_EPOCH)
+    assert sweep.best.feature_names == list(frame.columns[:4])
+    assert "Left out: constant (constant)" in sweep.notes
+    with pytest.raises(chainrule.UserError, match="from 0 to 0"):
+        sweep.model(1)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        (pd.DataFrame(X), "target", "Give the targets themselves"),
+        (pd.DataFrame(X), None, "y is None"),
+        (csr_matrix(X), Y, "sparse matrix"),
+    ],
+)
+def test_habits_from_other_libraries_are_answered(x, y, message):
+    with pytest.raises(chainrule.UserError, match=message):
+        chainrule.fit(x, y)

@@ -43,6 +43,7 @@ class Sweep:
     runs: list[Run]
     checkpoints: dict[str, Checkpoint]  # of those that finished, by identity
     validation: dict[str, Split]  # each run's validation rows, as it prepared them
+    notes: list[str]  # what was understood of the data, as the command prints it
 
     def __repr__(self) -> str:
         return f"Sweep({len(self.checkpoints)} of {len(self.runs)} runs finished)"
@@ -60,6 +61,8 @@ class Sweep:
 
     def model(self, *rows: int) -> Model:
         """The run in this row of `results`, or the mean of several."""
+        if not rows or not all(-len(self.runs) <= row < len(self.runs) for row in rows):
+            raise UserError(f"Name one row of results or more, from 0 to {len(self.runs) - 1}.")
         return self._model([self.runs[row] for row in rows])
 
     def ensemble(self, metric: str | None = None) -> Model:
@@ -144,4 +147,5 @@ def fit(x: Any, y: Any, grid: Grid | None = None) -> Sweep:
                 checkpoints |= {run.identity: each for run, each in zip(stack, kept, strict=True) if each}
     except interrupts.Interrupted:
         raise KeyboardInterrupt from None
-    return Sweep(runs, checkpoints, {run.identity: dataset_of(run.config).val for run in runs})
+    validation = {run.identity: dataset_of(run.config).val for run in runs}
+    return Sweep(runs, checkpoints, validation, list(dataset_of(runs[0].config).notes))

@@ -64,6 +64,9 @@ MISTAKES = {
     "-m model.tying=0.1 optim.max_norm=0,1": "are tied",
     "trainer.monitor=val/accuracy": "Did you mean val/acc?",
     "trainer.monitor=test/acc": "test data",
+    "+trainer.gradient_clip_val=1": "Use optim.clip_norm.",
+    "ckpt_path=last.ckpt": "The same command resumes",
+    "loss=torch.nn.CrossEntropyLoss": "is a class. Name a function",
     "init_from=nowhere": "nowhere has no best.ckpt",
     "-m model.hidden=[8],[1000000,1000000]": "GB of memory",
 }
@@ -83,3 +86,12 @@ def test_mistake(line, tmp_path, monkeypatch, capsys):
 def test_every_built_in_option_passes_the_schema(group, configs):
     options = [Path(path).stem for path in (CONF / group).glob("*.yaml") if "???" not in path.read_text()]
     assert len(configs(f"{group}={','.join(options)}")) == len(options) > 0
+
+
+def test_an_experiment_needs_its_package_line_first(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("conf/experiment").mkdir(parents=True)
+    text = "# Mine\n# @package _global_\ndefaults:\n  - override /model: linear\n"
+    Path("conf/experiment/mine.yaml").write_text(text)
+    assert cli.run(["train", "experiment=mine"]) == 1
+    assert "must begin with the line: # @package _global_" in capsys.readouterr().err

@@ -1,4 +1,7 @@
 import os
+import struct
+import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -150,6 +153,48 @@ def test_pixels_of_16_bits_keep_their_contrast(load, tmp_path, gain, offset):
     )
     (((x,), _),) = prepared_batches(path, [features], TableFormat(), (), [])
     np.testing.assert_array_equal(x[0], dataset.train.x[0])
+
+
+def deep_png(pixels):
+    """Pillow writes no 16-bit colour, so these two follow the formats' specifications."""
+    height, width, channels = pixels.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, 2 if channels == 3 else 6, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in (b"IHDR" + header, b"IDAT" + rows, b"IEND")
+    )
+
+
+def deep_tiff(pixels, order, deflate=False):
+    strip, (height, width, _) = pixels.astype(f"{order}u2").tobytes(), pixels.shape
+    strip = zlib.compress(strip) if deflate else strip
+    tags = {256: width, 257: height, 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 8, 277: 3}
+    tags |= {278: height, 279: len(strip)}
+    entries = b"".join(struct.pack(f"{order}HHIHxx", tag, 3, 1, value) for tag, value in tags.items())
+    header = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(strip))
+    return header + strip + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "encode"),
+    [
+        ("png", deep_png),
+        ("png", lambda pixels: deep_png(np.dstack([pixels, np.full(pixels.shape[:2], 65_535)]))),
+        ("tif", lambda pixels: deep_tiff(pixels, "<")),
+        ("tif", lambda pixels: deep_tiff(pixels, ">")),
+        ("tif", lambda pixels: deep_tiff(pixels, ">", deflate=True)),
+    ],
+)
+def test_colours_of_16_bits_keep_their_contrast(load, tmp_path, suffix, encode):
+    levels = np.random.default_rng(0).integers(0, 256, (12, 8, 10, 3))
+    for index, pixels in enumerate(levels):
+        (folder := tmp_path / "ab"[index % 2]).mkdir(exist_ok=True)
+        (folder / f"{index}.{suffix}").write_bytes(encode(pixels * 4))  # from a 10-bit camera
+    dataset = load("images", path=tmp_path)
+    expected = levels[[int(Path(name).stem) for name in dataset.train.files]]
+    np.testing.assert_array_equal(dataset.train.x, expected.transpose(0, 3, 1, 2))
+    assert dataset.fixes == {"blank_images"}
 
 
 @pytest.mark.parametrize("ink", [0, 255])

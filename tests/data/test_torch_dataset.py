@@ -25,6 +25,12 @@ class Blobs(torch.utils.data.Dataset):
             return items[self.fault]
         return torch.randn(3) + 9 * (index % 2), index % 2
 
+class Tokens(torch.utils.data.TensorDataset):
+    def __init__(self):
+        tokens = torch.arange(400).reshape(200, 2) % 7
+        tokens[50, 0] = 30_000  # a rare word
+        super().__init__(tokens, torch.arange(200) % 2)
+
 class Shades(torch.utils.data.IterableDataset):
     def __iter__(self):
         return ((Image.new("RGB", (5, 4), (n, 0, 0)), "ab"[n % 2]) for n in range(20))
@@ -78,3 +84,10 @@ def test_pictures_from_a_stream_stay_bytes(sets):
 def test_a_fault_in_the_users_code_is_named(sets, fault, message):
     with pytest.raises(UserError, match=message):
         load_dataset(sets("Blobs", f"+data.source.fault='{fault}'"))
+
+
+def test_indices_reach_an_embedding_as_they_are(sets):
+    dataset = load_dataset(sets("Tokens"))
+    tokens = sys.modules["own_sets"].Tokens().tensors[0]
+    for split in (dataset.train, dataset.val, dataset.test):
+        np.testing.assert_array_equal(split.x, tokens[split.rows.tolist()])

@@ -213,3 +213,11 @@ def test_standard_output_gets_the_table_alone(on_rates, command, tmp_path, outpu
     assert done.stdout.startswith("prediction,") and done.stdout.count("\n") == 3
     assert "Wrote 2 rows to standard output" in done.stderr
     assert not (tmp_path / "-").exists()
+
+
+def test_the_training_data_is_never_overwritten(on_people, people, home, tmp_path):
+    people[:5].to_csv(tmp_path / "new.csv", index=False)
+    before = (home / "people.csv").read_bytes()
+    with pytest.raises(UserError, match="were trained on"):
+        predict_file(on_people().folder, tmp_path / "new.csv", home / "people.csv")
+    assert (home / "people.csv").read_bytes() == before

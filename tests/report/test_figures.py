@@ -13,7 +13,7 @@ from chainrule.config.schema import Logging
 from chainrule.data import load_dataset
 from chainrule.report.figures import new_figure, save_figures
 from chainrule.report.leaderboard import Leaderboard
-from chainrule.report.ranking import best_runs
+from chainrule.report.ranking import best_runs, read_leaderboard
 from chainrule.report.run_figures import confusion_matrix, decision_regions, run_figures
 from chainrule.report.sweep_figures import sweep_figures
 from chainrule.runs.run import write_curves
@@ -84,7 +84,7 @@ def fitted(train, sweep, tmp_path):
         frame.to_csv(tmp_path / "t.csv", index=False)
         table = "data=table", f"data.path='{tmp_path / 't.csv'}'", "data.target=y"
         train(*table, "model=linear", "logging.figures=false", *overrides)
-        (run,) = best_runs(sweep, 1)
+        (run,) = best_runs(read_leaderboard(sweep), 1)
         return run, load_dataset(run.config.data)
 
     return fit
@@ -156,7 +156,7 @@ def test_learning_curves_are_means_in_a_band_of_one_deviation(store):
 
 def test_the_pictures_of_folds_hold_each_row_once(train, sweep):
     train("data.folds=3", "data.fold=0,1,2", "trainer.max_epochs=1", "logging.figures=false")
-    runs = best_runs(sweep, 3)
+    runs = best_runs(read_leaderboard(sweep), 3)
     datasets = {run.identity: load_dataset(run.config.data) for run in runs}
     counts = cells(dict(run_figures(runs, lambda run: datasets[run.identity]))["confusion"])
     rows = [len(datasets[run.identity].val) for run in runs]

@@ -11,7 +11,7 @@ from chainrule.nn.losses import BinaryCrossEntropy, CrossEntropy, Quadratic
 from chainrule.problem import Problem
 from chainrule.report.events import event_files
 from chainrule.report.monte_carlo import PURPOSE, running_average
-from chainrule.report.ranking import best_runs
+from chainrule.report.ranking import best_runs, read_leaderboard
 from chainrule.runs.checkpoint import read_checkpoint
 from chainrule.runs.run import read_records
 
@@ -37,7 +37,7 @@ def test_what_the_scores_mean_is_averaged(loss, task, meaning):
 def test_sampled_networks_approach_weight_scaling(train, sweep, logged, monkeypatch, chunk):
     monkeypatch.setitem(CHUNK_VALUES, "cpu", chunk)
     train("model.dropout=0.5", *QUICK)
-    (record,) = best_runs(sweep, 1)
+    (record,) = best_runs(read_leaderboard(sweep), 1)
     events = logged(record.folder)
     sampled = {event.step: event.value for event in events.Scalars("dropout/monte_carlo/loss")}
     assert list(sampled) == list(range(1, 101))

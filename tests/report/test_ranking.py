@@ -22,17 +22,17 @@ def test_the_validation_metric_ranks_and_the_loss_breaks_ties(store, folder):
     first = store({"seed": 2}, acc=0.9, val_loss=0.3)
     undefined = store({"seed": 3}, acc=math.nan)
     store({"seed": 4}, status="diverged")
-    assert [run.folder for run in best_runs(folder, 9)] == [
+    assert [run.folder for run in best_runs(read_leaderboard(folder), 9)] == [
         run.folder for run in (first, second, third, undefined)
     ]
-    assert best_runs(folder, 1) == [first]
-    assert best_runs(third.folder, 3) == [third]
+    assert best_runs(read_leaderboard(folder), 1) == [first]
+    assert best_runs(read_leaderboard(third.folder), 3) == [third]
 
 
 def test_losses_of_different_functions_break_no_ties(store, folder):
     first = store({"loss": "cross_entropy"}, val_loss=0.5)
     store({"loss": "quadratic"}, val_loss=0.01, loss="quadratic")
-    assert best_runs(folder, 1) == [first]
+    assert best_runs(read_leaderboard(folder), 1) == [first]
 
 
 def test_a_lower_error_is_better(store, folder):
@@ -40,22 +40,22 @@ def test_a_lower_error_is_better(store, folder):
         store({"seed": seed}, task="regression", metrics={"val/loss": 1.0, "val/rmse": rmse})
         for seed, rmse in enumerate([3.0, 2.0, 4.0])
     ]
-    assert best_runs(folder, 1) == [runs[1]]
+    assert best_runs(read_leaderboard(folder), 1) == [runs[1]]
 
 
 def test_the_training_metric_ranks_only_where_no_run_was_validated(store, folder):
     store({"seed": 0}, metrics={"train/loss": 0.1, "train/acc": 0.9})
     fitted = store({"seed": 1}, metrics={"train/loss": 0.2, "train/acc": 1.0})
-    assert best_runs(folder, 1) == [fitted]
+    assert best_runs(read_leaderboard(folder), 1) == [fitted]
     validated = store({"seed": 2}, acc=0.5)
-    assert best_runs(folder, 1) == [validated]
+    assert best_runs(read_leaderboard(folder), 1) == [validated]
 
 
 def test_only_runs_on_the_data_last_trained_on_are_ranked(store, folder):
     store({"seed": 0}, acc=1.0, data="old")
     assert left_out_note(folder) is None
     latest = store({"seed": 0}, acc=0.5, data="new")
-    assert best_runs(folder, 5) == [latest]
+    assert best_runs(read_leaderboard(folder), 5) == [latest]
     assert left_out_note(folder).startswith("1 run is left out")
 
 
@@ -75,7 +75,10 @@ def test_each_data_set_has_its_served_runs(store, folder):
 def test_an_ensemble_takes_each_fold_of_the_winner_once(store, folder):
     for lr, seed, fold in itertools.product((0.1, 0.2), range(2), range(3)):
         store({"optim.lr": lr, "seed": seed, "data.fold": fold}, acc=fold / 4 + lr / 10 + seed / 100)
-    taken = [[run.value(key) for key in ("optim.lr", "seed", "data.fold")] for run in best_runs(folder, 7)]
+    taken = [
+        [run.value(key) for key in ("optim.lr", "seed", "data.fold")]
+        for run in best_runs(read_leaderboard(folder), 7)
+    ]
     assert taken == [*([0.2, seed, fold] for seed in (1, 0) for fold in (2, 1, 0)), [0.1, 1, 2]]
 
 
@@ -110,11 +113,11 @@ def test_a_stored_objective_that_cannot_rank_leaves_the_folder_usable(store, fol
 
 def test_a_folder_with_nothing_to_rank_is_refused(store, folder):
     with pytest.raises(UserError, match="is not a folder"):
-        best_runs(folder / "misspelt", 1)
+        best_runs(read_leaderboard(folder / "misspelt"), 1)
     with pytest.raises(UserError, match="holds no runs"):
-        best_runs(folder, 1)
+        best_runs(read_leaderboard(folder), 1)
     store({"seed": 0}, status="diverged")
     with pytest.raises(UserError, match="no finished run, only diverged"):
-        best_runs(folder, 1)
+        best_runs(read_leaderboard(folder), 1)
     with pytest.raises(UserError, match=f"holds no runs.*{folder.name}"):
-        best_runs(folder.parent, 1)
+        best_runs(read_leaderboard(folder.parent), 1)

@@ -249,7 +249,7 @@ def test_what_a_layer_lacks_is_named(train, sweep):
 
 def test_the_project_in_the_docs_trains_ranks_and_exports(command, tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "modules.md").read_text(encoding="utf-8")
-    for name, code in re.findall(r"```\w+\n# (\S+\.(?:py|yaml))\n(.*?)```", page, re.S):
+    for code, name in re.findall(r"```\w+\n((?:# @[^\n]*\n)?# (\S+\.(?:py|yaml))\n.*?)```", page, re.S):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(code, encoding="utf-8")
     trained, compared, exported = (

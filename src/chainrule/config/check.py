@@ -17,6 +17,15 @@ from chainrule.problem import METRICS, TWO_CLASS_METRICS, objective_name
 GROUPS = ("data", "model", "optim", "trainer", "cluster", "search", "experiment")
 _SYNONYMS = {"epochs": "max_epochs", "learning_rate": "lr", "optimizer": "optim", "dataset": "data"}
 
+_IN_LIGHTNING = {
+    "ckpt_path": "The same command resumes a run, and init_from starts from its weights.",
+    "logger": "TensorBoard's events and results.csv are always written.",
+    "tags": "Use notes=...",
+    "task_name": "Use name=...",
+    "trainer.gradient_clip_val": "Use optim.clip_norm.",
+    "trainer.fast_dev_run": "Use trainer.max_epochs=1 data.train_size=100.",
+}
+
 
 @cache
 def _owners() -> dict[str, list[str]]:
@@ -39,8 +48,10 @@ def unknown_key(key: str) -> UserError:
         )
     if group == "vars":
         return UserError(f"{key} is new, so add it with +{key}=...")
-    if key == "experiment":
+    if key == "experiment" or "@experiment" in key:
         return UserError("An experiment's file must begin with the line: # @package _global_")
+    if key in _IN_LIGHTNING:
+        return UserError(f"There is no key {key}. {_IN_LIGHTNING[key]}")
     if key in owners:
         return UserError(f"This config has no {key}. Add it with +{key}=...")
     elsewhere = [known for known in owners if known.rpartition(".")[2] == _SYNONYMS.get(last, last)]

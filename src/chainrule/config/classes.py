@@ -109,6 +109,8 @@ def find_function(name: str) -> Callable[..., Any]:
     if not callable(found := members.get(member)):
         functions = [key for key, value in members.items() if callable(value) and not key.startswith("_")]
         raise UserError(f"{module} has no function {member!r}. {did_you_mean(member, functions)}")
+    if isinstance(found, type):
+        raise UserError(f"{name} is a class. Name a function, which may call an instance of it.")
     return found
 
 

@@ -196,6 +196,6 @@ def require_numbers(array: np.ndarray, name: str, first_row: int = 0) -> np.ndar
         what = "NaN or infinity" if not np.isfinite(value) else f"{value:g}, which is too large for float32,"
         raise UserError(
             f"{name} has {what} at index {first_row + row[0]}. "
-            "Replace such values or drop their rows; data=table fills in missing ones."
+            "Replace such values or drop their rows; a table or a DataFrame may have missing ones."
         )
     return array

@@ -61,6 +61,8 @@ def examples_in_memory(x: Any, y: Any, config: DataConfig, stored: Preprocessor 
     from chainrule.data import tables
     from chainrule.data.tables.formats import frame_table
 
+    if y is None:
+        raise UserError("y is None. Give the targets, as in frame[NAME].")
     frame, targets = _frame(x, y)
     return tables.examples_of({"train": frame_table(frame)}, targets, config, stored)
 
@@ -99,6 +101,8 @@ def without_tensors(rows: Any) -> Any:
 
 
 def checked_arrays(x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    if hasattr(x, "toarray"):
+        raise UserError("x is a sparse matrix. Give x.toarray(), or a DataFrame of the raw columns.")
     x, y = _array(x, "x"), _array(y, "y")
     if not x.ndim or not x.size or x.shape[:1] != y.shape[:1]:
         raise UserError(f"x has shape {x.shape} and y has {y.shape}. Both need the same rows, first.")
@@ -134,6 +138,8 @@ def _frame(x: Any, y: Any) -> tuple["DataFrame", list[str]]:
         if not is_table(y):
             name = "y" if getattr(y, "name", None) in (None, "") else y.name
             y = without_tensors(y)
+            if np.ndim(y) not in (1, 2):
+                raise UserError(f"y has shape {np.shape(y)}. Give the targets themselves, as in frame[NAME].")
             y = {name: y} if np.ndim(y) == 1 else {f"y{i}": each for i, each in enumerate(np.transpose(y))}
         for column in columns_of(y):
             name = column.name
@@ -141,6 +147,8 @@ def _frame(x: Any, y: Any) -> tuple["DataFrame", list[str]]:
                 raise UserError(
                     f"x has {len(x):,} rows and y has {len(column):,}. Give a target for each row."
                 )
+            if name in columns and name not in targets and columns[name].equals(column):
+                del columns[name]  # the target was left among the inputs
             while name in columns:  # such as tomorrow's price beside today's
                 name += "_"
             columns[name] = column
@@ -150,5 +158,7 @@ def _frame(x: Any, y: Any) -> tuple["DataFrame", list[str]]:
 
 def _quoted(text: str) -> str:
     """In Hydra's grammar, where a backslash escapes only a quotation mark and an interpolation."""
+    if re.fullmatch(r"/[\w./-]+", text, re.ASCII):  # a plain path, which printed commands then keep plain
+        return text
     escaped = re.sub(r"(\\*)('|\$\{)", r"\1\1\\\2", text)
     return "'" + re.sub(r"\\+$", r"\g<0>\g<0>", escaped) + "'"

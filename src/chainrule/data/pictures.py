@@ -1,12 +1,14 @@
 """Image files to bytes of one shape."""
 
 import os
+import re
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -21,6 +23,7 @@ _SUFFIXES = {"png", "jpg", "jpeg", "jfif", "bmp", "gif", "webp", "avif", "tif", 
 # Only these decoders may look at a file, whatever it is called: Pillow's EPS reader starts Ghostscript.
 _FORMATS = ["PNG", "JPEG", "BMP", "GIF", "WEBP", "AVIF", "TIFF", "PPM"]
 _ORIENTATION = 0x0112
+_DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")  # raw modes: big-endian, little-endian or native
 FULL_RANGE = (0, 8)  # the window that maps all of 16 bits to a byte
 _HOT_PIXELS = 4  # so many of an image's brightest and darkest may be a sensor's faults
 
@@ -55,11 +58,33 @@ def survey(paths: Sequence[Path]) -> Survey:
             turned = "exif" in image.info and image.getexif().get(_ORIENTATION, 1) > 4
             height, width = image.size if turned else image.size[::-1]
             shapes.add((1 if Image.getmodebase(image.mode) == "L" else 3, height, width))
-            if image.mode.startswith("I"):
-                pixels = np.asarray(image).ravel()
+            if image.mode != "F" and (deep := _deep_pixels(image)) is not None:
+                pixels = deep.ravel()
                 rank = min(_HOT_PIXELS, len(pixels) // 64)
                 levels.append(np.partition(pixels, [rank, -1 - rank])[[rank, -1 - rank]])
     return Survey(shapes, _window(np.array(levels)) if levels else FULL_RANGE)
+
+
+def _deep_pixels(image: Image.Image) -> np.ndarray | None:
+    """Upright, where a channel has more than 8 bits. Transparency is left out."""
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(ImageOps.exif_transpose(image))
+    tiles, file = getattr(image, "tile", ()), getattr(image, "fp", None)
+    if not (file and tiles and _DEEP_COLOUR.search(str(tiles[0].args))):
+        return None
+    # Pillow keeps the upper byte of a 16-bit colour. Told the other byte order, it gives the lower one.
+    again = Image.open(file, formats=_FORMATS)
+    again.tile = [tile._replace(args=_byte_swapped(tile.args)) for tile in tiles]
+    lower, upper = (np.asarray(ImageOps.exif_transpose(each))[..., :3] for each in (again, image))
+    return upper.astype(np.uint16) << 8 | lower
+
+
+def _byte_swapped(args: Any) -> Any:
+    """A decoder's arguments are its raw mode, or begin with that."""
+    if not isinstance(args, str):
+        return _byte_swapped(args[0]), *args[1:]
+    order = sys.byteorder[0].upper() if args.endswith("N") else args[-1]
+    return args[:-1] + ("L" if order == "B" else "B")
 
 
 def _window(levels: np.ndarray) -> tuple[int, int]:
@@ -109,16 +134,16 @@ def _fitted(
     image: Image.Image, shape: tuple[int, ...], window: tuple[int, int], name: str, fixes: set[str]
 ) -> np.ndarray:
     channels, height, width = shape
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):  # which `convert` would clip to white or round to black
-        pixels = np.asarray(image)
+    pixels, image = _deep_pixels(image), ImageOps.exif_transpose(image)
+    if pixels is not None:  # which `convert` would clip to white or round to black
         if image.mode == "F" or pixels.min() < 0 or pixels.max() >= 2**16:
             raise UserError(
                 f"{name} holds measurements, not pixels of 8 or 16 bits. "
                 "Convert it, or save the values as an array (data=arrays)."
             )
+        levels = ((pixels.astype(np.int32) - window[0]) >> window[1]).clip(0, 255).astype(np.uint8)
         image = Image.fromarray(
-            ((pixels.astype(np.int32) - window[0]) >> window[1]).clip(0, 255).astype(np.uint8)
+            np.dstack([levels, np.asarray(image)[..., 3]]) if image.mode == "RGBA" else levels
         )
     if image.has_transparency_data:
         image = image.convert("RGBA")

@@ -14,10 +14,11 @@ from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
 from chainrule.config.classes import find_class, import_module
-from chainrule.config.data import TorchData
+from chainrule.config.data import CommonData, TorchData
 from chainrule.data import arrays
 from chainrule.data.dataset import Examples
 from chainrule.data.in_memory import checked_arrays, without_tensors
+from chainrule.data.preprocessor import Features, Findings, fit_arrays
 from chainrule.errors import UserError, first_line
 from chainrule.memory import require_memory
 from chainrule.process import working_directory_on_path
@@ -57,7 +58,18 @@ def read(config: TorchData) -> Examples:
         examples = arrays.examples_of({"train": checked_arrays(xs, ys)}, config.task)
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
-    return replace(examples, notes=(f"Each item of {name} was read once, so random transforms are fixed",))
+    note = f"Each item of {name} was read once, so random transforms are fixed"
+    if getattr(item[0], "dtype", None) is torch.int64:
+        examples = replace(examples, fit_features=_fit_indices)
+    return replace(examples, notes=(note,))
+
+
+def _fit_indices(x: np.ndarray, rows: np.ndarray, config: CommonData, findings: Findings) -> Features:
+    """In torch a long tensor holds indices, which no scale or bound may change."""
+    as_they_are = config.model_copy(update={"standardize": False, "keep_outliers": True})
+    features = fit_arrays(x, rows, as_they_are, findings)
+    findings.notes.append("The inputs are torch.int64, and stay indices. To standardise them, return floats.")
+    return features
 
 
 def _copied(value: Any) -> np.ndarray:

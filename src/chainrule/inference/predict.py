@@ -34,9 +34,14 @@ def predict_file(
 ) -> list[str]:
     """Returns the lines to print. `settings` such as `data.decimal=comma` say how `source` is written."""
     source = existing(source)
-    if output.expanduser().exists() and output.expanduser().samefile(source):
+    if _is_same_file(output, source):
         raise UserError(f"-o {output} is the input. Name another file.")
     form, served = table_form(settings), serve(path, ensemble, data)
+    trained_on = {
+        run.value(f"data.{key}") for run in served.board.runs for key in ("path", "val_path", "test_path")
+    }
+    if any(_is_same_file(output, Path(each)) for each in trained_on if each):
+        raise UserError(f"-o {output} is the data that these runs were trained on. Name another file.")
     model, rule = served.model, find_threshold(served, threshold)
     notes: list[str] = []
     separator = "\t" if output.suffix.lower() == ".tsv" else ","
@@ -51,6 +56,13 @@ def predict_file(
             written += table.height
     where = "standard output" if is_stdout(output) else output
     return [*served.lines, *rule.lines, *notes, f"Wrote {counted(written, 'row')} to {where}"]
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    try:
+        return first.expanduser().samefile(second.expanduser())
+    except OSError:
+        return False
 
 
 def is_stdout(output: Path) -> bool:

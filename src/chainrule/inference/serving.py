@@ -14,7 +14,7 @@ from chainrule.config.classes import named_code
 from chainrule.errors import UserError
 from chainrule.phrases import counted, listed
 from chainrule.report.leaderboard import Leaderboard, finished
-from chainrule.report.ranking import best_of, group_by_data, left_out_lines, read_leaderboard, read_runs
+from chainrule.report.ranking import best_runs, group_by_data, left_out_lines, read_leaderboard, read_runs
 from chainrule.runs.checkpoint import BEST, read_checkpoint
 from chainrule.runs.files import DamagedFile, read_json, write_json
 from chainrule.runs.identity import digest
@@ -64,7 +64,7 @@ def serve(path: str | Path, ensemble: int | None = None, data: int = 1) -> Serve
     (board, warnings), weights = servable(path, data), None
     records, damaged = read_runs(path)
     if ensemble:
-        runs, kind = best_of(board, ensemble), f"The mean of {ensemble} runs"
+        runs, kind = best_runs(board, ensemble), f"The mean of {ensemble} runs"
         if len(runs) < ensemble:
             raise UserError(
                 f"{path} has {len(runs)} of the {ensemble} finished runs asked for. Ask for fewer."

@@ -42,11 +42,7 @@ def read_leaderboard(path: Path, data: int = 1) -> Leaderboard:
     return Leaderboard(comparable)
 
 
-def best_runs(path: Path, count: int, data: int = 1) -> list[Run]:
-    return best_of(read_leaderboard(path, data), count)
-
-
-def best_of(board: Leaderboard, count: int) -> list[Run]:
+def best_runs(board: Leaderboard, count: int) -> list[Run]:
     """Up to `count` finished runs, best first. A fold's score is mostly the luck of its rows, so folds are
     taken config by config, and each of a config's folds once before any is taken twice."""
     if len({run.value("data.fold") for run in board.runs}) == 1:

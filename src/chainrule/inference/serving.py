@@ -131,7 +131,7 @@ def write_ensemble(sweep: Path, board: Leaderboard, picks: Mapping[str, int]) ->
 
 
 def has_current_ensemble(sweep: Path) -> bool:
-    return bool(_stored_picks(sweep, read_leaderboard(sweep), []))
+    return bool(_stored_picks(sweep, servable(sweep, 1)[0], []))
 
 
 def _results(runs: Sequence[Run]) -> list[str]:

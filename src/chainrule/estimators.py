@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
@@ -63,7 +64,8 @@ class _Portfolio(BaseEstimator):
     def _table(self, x: Any, reset: bool) -> pl.DataFrame:
         """scikit-learn has checked any names, so columns count by their place."""
         if not is_table(x):
-            x = check_array(without_tensors(x), dtype=None, ensure_all_finite=False, estimator=self)
+            x = x if issparse(x) else without_tensors(x)  # which would take a dok_array for a dict
+            x = check_array(x, dtype=None, ensure_all_finite=False, estimator=self)
             with suppress(ValueError):  # text stays as it is
                 x = x.astype(float) if x.dtype.hasobject else x
         validate_data(self, x, reset=reset, skip_check_array=True)

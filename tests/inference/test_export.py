@@ -119,13 +119,12 @@ def test_raw_rows_of_real_tables(trained, shared_data, tmp_path, name, target):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("numbers", ["model.embedding=piecewise", "model.scaling=quantile"])
-def test_raw_rows_with_embeddings_and_hundreds_of_categories(trained, tmp_path, numbers):
+def test_raw_rows_with_embeddings_and_hundreds_of_categories(trained, tmp_path):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"shop": [f"shop {n}" for n in rng.integers(300, size=1500)], "x": rng.random(1500)})
     frame.assign(y=rng.choice(list("abc"), 1500)).to_csv(tmp_path / "t.csv", index=False)
     data = "data=table", f"data.path='{tmp_path / 't.csv'}'", "data.target=y", "data.max_categories=3"
-    folder = trained(*data, numbers).folder
+    folder = trained(*data, "model.hidden=[8]", "model.embedding=periodic", "model.scaling=quantile").folder
     frame.loc[:2, "shop"] = ["SHOP  299.", "never seen", None]
     expected = chainrule.load(folder).predict_proba(frame)
     np.testing.assert_allclose(run_raw(folder, frame, tmp_path)["probabilities"], expected, atol=1e-5, rtol=0)

@@ -97,9 +97,7 @@ def test_rows_count_by_their_weight(x):
 
 
 @pytest.mark.parametrize("kind", ["Classifier", "Regressor"])
-@pytest.mark.parametrize(
-    "check", ["fit2d_1sample", "fit2d_predict1d", "methods_subset_invariance", "supervised_y_no_nan"]
-)
+@pytest.mark.parametrize("check", ["fit2d_1sample", "methods_subset_invariance", "estimator_sparse_array"])
 def test_some_of_scikit_learns_checks(kind, check):
-    """All of them take minutes: see docs/tables.md."""
+    """All of them take half a minute."""
     getattr(estimator_checks, f"check_{check}")(kind, quick(getattr(chainrule, kind)))

@@ -37,7 +37,7 @@ def recipes() -> list[Recipe]:
 
 def sized(recipe: Recipe, rows: int) -> Recipe:
     """For so many training rows. Batches grow with them, and past `MANY_ROWS` fewer epochs will do."""
-    batch_size = 2 ** round(math.log2(min(max(rows / STEPS_PER_EPOCH, 16), 256)))
+    batch_size = 2 ** round(math.log2(min(max(rows / STEPS_PER_EPOCH, 32), 256)))
     share = min(1, math.sqrt(MANY_ROWS / rows))
     lengths = {key: math.ceil(share * recipe[key]) for key in ("trainer.max_epochs", "trainer.patience")}
     ema = round(1 - 1 / max(10, AVERAGED_EPOCHS * min(rows / batch_size, STEPS_PER_EPOCH)), 3)
@@ -49,11 +49,8 @@ def first(trials: int, rows: int, seed: int, without: Collection[str]) -> list[R
     if trials > len(recipes()):
         raise UserError(f"The portfolio has {len(recipes())} configs, not {trials}. Ask for fewer trials.")
     given = {*without, *(("model.width", "model.depth") if "model.hidden" in without else ())}
-    return [
-        {key: value for key, value in sized(recipe, rows).items() if key not in given}
-        | {"seed": (seed + recipe["seed"]) % 2**32}
-        for recipe in recipes()[:trials]
-    ]
+    own = (sized(each, rows) | {"seed": (seed + each["seed"]) % 2**32} for each in recipes()[:trials])
+    return [{key: value for key, value in recipe.items() if key not in given} for recipe in own]
 
 
 def picked_by(objective: str) -> str:

@@ -32,10 +32,9 @@ def portfolio_jobs(job: list[str], run: Run) -> Iterator[list[str]]:
     last = config.data.model_copy(update={"folds": folds, "fold": (folds or 1) - 1})
     rows = len(dataset_for(config.model_copy(update={"data": last})).train)
 
-    own = [line for line in job if line.partition("=")[0] != "seed"]
     for recipe in portfolio.first(config.search.trials, rows, config.seed, without=given):
         lines = [f"{key}={value}" for key, value in recipe.items()]
-        yield from ([*own, *shared, *lines, *repeat] for repeat in repeats)
+        yield from ([*job, *shared, *lines, *repeat] for repeat in repeats)
 
 
 def ensemble_lines(sweep: Path, objective: str) -> list[str]:

@@ -14,6 +14,7 @@ model:
   max_embedded: 512
   frequency_scale: 0.3
   learn_scale: true
+  bounded: true
 
 trainer:
   max_epochs: 100

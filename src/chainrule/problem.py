@@ -58,6 +58,7 @@ class Problem:
     # An amount is output · target_scale + target_mean or, with `log_target`, the exponential of that.
     target_mean: tuple[float, ...] = ()
     log_target: bool = False
+    target_range: tuple[tuple[float, ...], ...] = ()  # the least and the most of each prepared amount
     # Images stay in bytes until a batch is taken: feature = byte · scale + shift, per channel.
     pixel_scale: tuple[float, ...] = ()
     pixel_shift: tuple[float, ...] = ()

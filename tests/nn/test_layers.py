@@ -82,6 +82,7 @@ CASES = {
     "quantiles and pieces": ((7,), lambda site: nn.Numbers(site, KNOTS, "quantile", pieces=4)),
     "pieces": ((7,), lambda site: nn.Numbers(site, KNOTS, "none", pieces=2)),
     "periodic": ((7,), lambda site: nn.Periodic(site, 3, 4, frequency_scale=0.5)),
+    "bounds": ((2,), lambda site: nn.Bounds(site, [[(-1, run / 4), (0, 1)] for run in range(6)])),
     "input scale": ((7,), lambda site: nn.InputScale(site, waves=2)),
     "stock module": ((7,), lambda site: Module(site, Recipe(stock_module, "Stock"))),
 } | {

@@ -79,7 +79,7 @@ def test_an_embedding_learns_steps_that_a_plain_network_misses():
 def test_wide_tables_get_smaller_embeddings():
     x = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 20)))
     keys = {"model.max_embedded": [10, 50], "model.hidden": [[1]], "trainer.max_epochs": [1]}
-    weights = [each.weights for each in chainrule.fit(x, x[0], keys).checkpoints.values()]
+    weights = [each.weights for each in chainrule.fit(x, x[0].to_numpy(), keys).checkpoints.values()]
     assert sorted(each["linear1.weight"].shape[1] for each in weights) == [20, 60]
 
 
@@ -107,3 +107,11 @@ def test_init_from_keeps_the_means_and_the_knots(train, sweep):
     np.testing.assert_array_equal(same.train.x, before.train.x)
     assert other.problem.knots == before.problem.knots
     assert other.preparation["features"] == before.preparation["features"]
+
+
+def test_predicted_amounts_stay_near_the_training_range():
+    x = pd.DataFrame({"u": np.linspace(0, 10, 60)})
+    keys = SMALL | {"model.init_scale": [30.0], "optim.lr": [0.0], "model.bounded": [False, True]}
+    sweep = chainrule.fit(x, x.u.to_numpy(), keys | {"trainer.max_epochs": [1]})
+    free, bounded = (np.abs(sweep.model(row).predict(x) - 5).max() for row in (0, 1))
+    assert free > 100 and 5 < bounded < 6.001

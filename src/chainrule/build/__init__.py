@@ -61,9 +61,14 @@ def _dtype(config: Config) -> torch.dtype:
     return torch.float64 if config.trainer.precision == 64 else torch.float32
 
 
+def _each(problem: Problems, configs: Sequence[Config]) -> Sequence[Problem]:
+    return [problem] * len(configs) if isinstance(problem, Problem) else problem
+
+
 def _network(
-    configs: Sequence[Config], problem: Problem, specs: list[Spec], init: str, augment: Strengths
+    configs: Sequence[Config], problems: Sequence[Problem], specs: list[Spec], init: str, augment: Strengths
 ) -> nn.Network:
+    problem = max(problems, key=lambda problem: problem.input_shape)  # the others' rows are padded
     config, model = configs[0], configs[0].model
     seeds, outputs = tuple(run.seed for run in configs), output_units(config, problem)
     site = nn.Site(problem.input_shape, seeds, 0, _dtype(config), init, model.init_scale)
@@ -78,6 +83,8 @@ def _network(
         rates = tuple(run.model.input_dropout for run in configs)
         layers["input"] = nn.Dropout(replace(site.placed(1), shape=shape, dropout=rates))
         layers |= nn.chain(hidden.child(shape), [*specs, *head(model, outputs)], first_place=2)
+        if getattr(model, "bounded", False) and problem.target_range:
+            layers["bounds"] = nn.Bounds(site.child((outputs,)), [each.target_range for each in problems])
     except LayerError as error:
         raise refusal(error, model, problem) from error
     convolves = any(type(layer) is nn.Conv2d for layer in layers.values())
@@ -98,11 +105,14 @@ def _body(config: Config, problem: Problem, augment: Strengths) -> list[Spec]:
 
 
 def build_network(
-    configs: Sequence[Config], problem: Problem, augment: Strengths | None = None
+    configs: Sequence[Config], problem: Problems, augment: Strengths | None = None
 ) -> nn.Network:
     """For runs of one `architecture`."""
-    augment = augmentation(configs, [problem] * len(configs)) if augment is None else augment
-    return _network(configs, problem, _body(configs[0], problem, augment), configs[0].model.init, augment)
+    problems = _each(problem, configs)
+    augment = augmentation(configs, problems) if augment is None else augment
+    return _network(
+        configs, problems, _body(configs[0], problems[0], augment), configs[0].model.init, augment
+    )
 
 
 def _mixed_network(configs: Sequence[Config], problems: Sequence[Problem]) -> tuple[nn.Network, list[Member]]:
@@ -111,12 +121,12 @@ def _mixed_network(configs: Sequence[Config], problems: Sequence[Problem]) -> tu
     for row, (config, problem) in enumerate(zip(configs, problems, strict=True)):
         groups[architecture(config, problem)].append(row)
     if len(groups) == 1:
-        network = build_network(configs, problems[0], augment)
+        network = build_network(configs, problems, augment)
         return network, [Member.of(network, network, list(range(len(configs))))]
 
     widest = max(problems, key=lambda problem: problem.input_shape)
     bodies = [_body(config, widest, augment) for config in configs]
-    network, members = _network(configs, widest, padded(bodies), "zeros", augment), []
+    network, members = _network(configs, problems, padded(bodies), "zeros", augment), []
     state = {f"/{name}": tensor.zero_() for name, tensor in network.state_dict().items()}
     for rows in groups.values():
         own = {key: [values[row] for row in rows] for key, values in augment.items()}
@@ -128,7 +138,7 @@ def _mixed_network(configs: Sequence[Config], problems: Sequence[Problem]) -> tu
 
 
 def _parts(configs: Sequence[Config], problem: Problems, sources: Sequence[int] | None) -> dict[str, Any]:
-    problems = [problem] * len(configs) if isinstance(problem, Problem) else problem
+    problems = _each(problem, configs)
     network, members = _mixed_network(configs, problems)
     return {
         "network": network,

@@ -81,6 +81,7 @@ class Mlp(FeedForward):
     max_embedded: Count | None = None  # features that all numbers add together, so that wide tables get fewer
     frequency_scale: PerRun[Positive] = 1.0  # the deviation of the waves' first frequencies
     learn_scale: bool = False  # a factor for each input, which periodic always has
+    bounded: bool = False  # holds predicted amounts near the training rows' range
 
     @model_validator(mode="after")
     def _layers_fit(self) -> Self:

@@ -24,6 +24,7 @@ MANY_ROWS = 8_000
 SHARED: Recipe = {
     "model.max_embedded": 512,
     "model.learn_scale": True,
+    "model.bounded": True,
     "optim.beta2": 0.95,
     "optim.warmup": 1.0,
 }

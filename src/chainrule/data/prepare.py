@@ -153,6 +153,7 @@ def _problem(preprocessor: Preprocessor, train: Split) -> Problem:
         target_scale=tuple(targets.scale),
         target_mean=tuple(targets.mean),
         log_target=targets.log,
+        target_range=tuple((float(y.min()), float(y.max())) for y in train.y.T) if targets.scale else (),
         pixel_scale=tuple(scale),
         pixel_shift=tuple(shift),
         patch_moments=patch_moments(train, features),

@@ -2,6 +2,7 @@
 
 from chainrule.nn.activations import Activation
 from chainrule.nn.augmentation import Augment, MirrorAverage
+from chainrule.nn.bounds import Bounds
 from chainrule.nn.conv_block import ConvBlock, ConvNetwork
 from chainrule.nn.convolution import Conv2d, PooledConv2d, Whiten
 from chainrule.nn.dropout import Dropout
@@ -19,6 +20,7 @@ __all__ = [
     "Augment",
     "AvgPool2d",
     "BatchNorm",
+    "Bounds",
     "Conv2d",
     "ConvBlock",
     "ConvNetwork",

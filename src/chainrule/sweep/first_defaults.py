@@ -27,6 +27,7 @@ _FIRST = {
     "model.max_embedded": None,
     "model.frequency_scale": 1.0,
     "model.learn_scale": False,
+    "model.bounded": False,
     "optim.lr": 0.005,
     "optim.weight_decay": 0.1,
     "optim.beta2": 0.999,

@@ -25,5 +25,5 @@ optim:
   warmup: 2
 
 trainer:
-  max_epochs: 100
+  max_epochs: 50
   patience: null # the gain comes as the rate falls

@@ -4,5 +4,5 @@ defaults:
   - _self_
 
 lr: 0.005
-weight_decay: 0.3
+weight_decay: 0.5
 beta2: 0.99

@@ -125,7 +125,7 @@ class Cnn(FeedForward):
 
 class Resnet(CommonModel):
     name: Literal["resnet"]
-    channels: Annotated[list[Count], Field(min_length=1)] = [32, 64, 128]  # of each stage
+    channels: Annotated[list[Count], Field(min_length=1)] = [64, 128, 256]  # of each stage
     blocks: Annotated[int, Field(ge=0, le=100)] = 1  # residual blocks in each stage
     whiten: bool = True
     activation: ActivationName = "silu"

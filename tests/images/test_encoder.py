@@ -44,7 +44,7 @@ def read(compose, encoder):
 
 
 def test_heads_train_on_the_network_s_own_features_and_take_raw_images(on_photos, photos, encoder, sweep):
-    keys = f"data.encoder='{encoder}'", "trainer.max_epochs=20", "optim.lr=0.01"
+    keys = f"data.encoder='{encoder}'", "trainer.max_epochs=40", "optim.lr=0.01"
     assert on_photos(*keys, "data.folds=2", "data.fold=0,1")["test/acc"].min() == 1
     path, model = photos / "upright" / "3.png", chainrule.load(sweep, ensemble=1)
     pixels = np.asarray(Image.open(path).resize((24, 24), Image.Resampling.BILINEAR)) / 255

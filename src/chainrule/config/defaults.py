@@ -65,14 +65,16 @@ def _groups() -> Tree:
 
 
 def implied_options(values: Mapping[str, Any]) -> Tree:
-    """`data=images` brings `model=resnet`, unless other keys ask for another model.
+    """`data=images` brings `model=resnet` or, with an encoder, `model=head`, unless keys ask for another.
 
     This cannot stand in conf/: Hydra has chosen the model by the time it reads the data's file.
     """
-    own = {f"model.{key}" for key in Resnet.model_fields} - {"model.name"}
-    asks = any(key.partition(".")[0] in ("model", "experiment") and key not in own for key in values)
-    has_encoder = values.get("data.encoder") not in (None, "null")
-    return {"model": "resnet"} if values.get("data") == "images" and not (asks or has_encoder) else {}
+    if values.get("data") != "images" or values.keys() & {"model", "experiment"}:
+        return {}
+    if values.get("data.encoder") not in (None, "null"):
+        return {"model": "head"}
+    keys = {key.split(".")[1] for key in values if key.startswith("model.")}
+    return {"model": "resnet"} if keys <= Resnet.model_fields.keys() - {"name"} else {}
 
 
 def configure(values: Mapping[str, Any]) -> Config:

@@ -1,5 +1,5 @@
 # @package _global_
-# A small residual CNN, with the recipe that suits it. docs/images.md has the scores that chose it.
+# A small residual CNN, with the recipe that suits it.
 defaults:
   - override /optim: adamw_images
 

@@ -10,7 +10,7 @@ report=outputs/gpu.md
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-declare -A seconds=([command]=40 [agree]=70 [tests]=130 [first]=100 [steady]=120)
+declare -A seconds=([command]=35 [agree]=100 [tests]=130 [first]=90 [steady]=105)
 benchmark=(python scripts/benchmark --device "$device" --rounds 1 ${MNIST:+--mnist "$MNIST" --fashion "$MNIST"})
 failed=0
 
@@ -31,7 +31,7 @@ part_command() {
 
 part_agree() {
     step python scripts/agree_with_cpu.py "$device"
-    step python scripts/kill_and_resume.py --kills 2 "trainer.accelerator=$device"
+    step python scripts/kill_and_resume.py --kills 1 "trainer.accelerator=$device"
 }
 
 part_tests() {

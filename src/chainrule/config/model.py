@@ -134,9 +134,8 @@ class Resnet(CommonModel):
 
 class Recurrent(Layered):
     name: Literal["elman"]
-    hidden: PerRun[Annotated[list[Count], Field(min_length=1)]] = [
-        64
-    ]  # the recurrent layer, then any dense ones
+    # The recurrent layer, then any dense ones.
+    hidden: PerRun[Annotated[list[Count], Field(min_length=1)]] = [64]
 
 
 class Custom(CommonModel):

@@ -44,7 +44,7 @@ class Planner:
             data = config.data.model_dump_json()
             dataset = dataset_of(config) if (key, data) not in known else None
             problem = dataset.problem if dataset else known[key, data].problem
-            if (own := (key, data, architecture(config, problem))) not in known:
+            if (own := (key, data, architecture(config, problem), repr(config.augment))) not in known:
                 known[own] = known[key, data] = check_shape(config, dataset or dataset_of(config), hardware)
             shape = self._shapes[run.identity] = known[own]
             check_settings(config, shape)

@@ -68,6 +68,17 @@ def test_folds_with_other_features_share_a_stack_and_end_as_if_alone(keys, monke
         torch.testing.assert_close(together.checkpoints[identity].weights, checkpoint.weights)
 
 
+@pytest.mark.parametrize("model", ["mlp", "linear"])
+def test_a_narrow_fold_trains_on_after_the_wider_ones_have_left(model):
+    x = pd.DataFrame({"kind": ["rare", *"ab" * 29, "a"], "u": np.random.default_rng(0).random(60)})
+    keys = {"model": [model], "data.folds": [3], "data.test_fraction": [0.0], "trainer.precision": [64]}
+    folds = [keys | {"data.fold": [fold], "trainer.max_epochs": [1]} for fold in range(3)]
+    narrow = min(range(3), key=lambda n: prepared(x, x.u**2, folds=3, fold=n, test_fraction=0.0).train.x.size)
+    folds[narrow]["trainer.max_epochs"] = [30]
+    together, alone = (chainrule.fit(x, x.u**2, each).results["val/loss"] for each in (folds, folds[narrow]))
+    assert together[narrow] == pytest.approx(alone[0], rel=1e-8)
+
+
 def test_an_embedding_learns_steps_that_a_plain_network_misses():
     x = pd.DataFrame({"u": np.random.default_rng(0).random(1500)})
     keys = {"model.embedding": ["none", "periodic", "piecewise"], "model.embedding_size": [32]}

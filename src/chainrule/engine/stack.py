@@ -51,6 +51,7 @@ class Predictor(nn.Module):
         self.network, self.members, self.loss = network, members, loss
         self.problems, self.sources = problems, list(sources)
         self.problem = max(problems, key=lambda problem: problem.input_shape)  # the others' rows are padded
+        self.padded_shape = self.problem.input_shape  # of the rows: more, once the widest runs have left
         self.runs, self.in_bfloat16 = len(seeds), bfloat16
         for name in ("pixel_scale", "pixel_shift"):
             values = torch.tensor([getattr(problem, name) for problem in problems], dtype=dtype)
@@ -99,6 +100,8 @@ class Predictor(nn.Module):
 
     def features(self, rows: Tensor) -> Tensor:
         """(S, B, *shape) prepared rows, or the bytes of images → the network's input, (S, *shape, B)."""
+        if rows.shape[2:] == self.padded_shape != self.problem.input_shape:
+            rows = rows[..., : self.problem.input_shape[-1]]
         if rows.dtype == torch.uint8 and self.problem.pixel_scale:
             groups = slice(None, None, self.runs // len(rows))
             shift, scale = (

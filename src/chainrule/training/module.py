@@ -81,6 +81,7 @@ class StackModule(LightningModule):
         configs = [self.configs[run] for run in self.order]
         problems = [self.problems[run] for run in self.order]
         self.stack = build_stack(configs, problems, [self.sources[run] for run in self.order]).to(self.device)
+        self.stack.padded_shape = max(problem.input_shape for problem in self.problems)
         self.scorer = Scorer(problems, configs[0].metrics).to(self.device)
         monitor, patience = configs[0].trainer.monitor, [config.trainer.patience for config in configs]
         stopping = EarlyStopping(monitor, self.maximizes(monitor), patience, self.stack.scoring_weights)

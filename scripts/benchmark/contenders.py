@@ -6,10 +6,11 @@ import os
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from workloads import Workload
 
 HERE = Path(__file__).parent  # where the command finds nets.py
@@ -35,7 +36,6 @@ class Timing:
 class Contenders:
     def __init__(self, device: str, roots: dict[str, str | None], scratch: Path) -> None:
         self.device, self.roots, self.scratch = device, roots, scratch
-        self._warm: set[tuple[str, ...]] = set()
         self._commands = 0
 
     def arguments(self, workload: Workload) -> list[str]:
@@ -70,13 +70,17 @@ class Contenders:
         cache = str(self.scratch / f"empty{self._commands}")
         return self.command(workload, epochs, *extra, TORCHINDUCTOR_CACHE_DIR=cache)
 
-    def _ours(self, workload: Workload, extra: list[str]) -> Timing:
-        if extra == OURS["compiled"] and (key := tuple(self.arguments(workload))) not in self._warm:
-            self._warm.add(key)
-            self.command(workload, 1, *extra)
-        short, long = (self.command(workload, epochs, *extra) for epochs in (workload.short, workload.long))
-        epoch = (long.whole - short.whole) / (long.run_epochs - short.run_epochs)
-        return Timing(long.whole, epoch, long.accuracy)
+    def _ours(self, workload: Workload, extra: list[str], **environment: str) -> Timing:
+        """By the events' own clock, from the end of the first epoch, which compiles, to that of the last."""
+        timing = self.command(workload, max(4, workload.long // 5), *extra, **environment)
+        ends = [
+            event.wall_time
+            for path in (self.scratch / f"timed{self._commands}").glob("*/*.training")
+            for event in LegacyEventFileLoader(str(path)).Load()
+            if any(value.tag == "train/loss" for value in event.summary.value)
+        ]
+        first = min(ends)
+        return replace(timing, epoch=(max(ends) - first) / sum(end > first for end in ends))
 
     def script(self, name: str, workload: Workload, runs: int) -> Timing:
         """A peer's whole script, scaled up from one run of each architecture."""

@@ -11,7 +11,7 @@ class Workload:
     data: str  # digits, table, photos, mnist or fashion_mnist
     overrides: str
     seeds: int
-    short: int  # epochs of the two trainings whose difference is the steady cost
+    short: int  # epochs; a steady cost is taken over a fifth of `long`
     long: int
     gpu_long: int = 0  # the default is `long`
     rows: int | None = None  # of MNIST or Fashion-MNIST, with a fifth as many to validate on

@@ -17,7 +17,8 @@ SHORT = {"trainer.max_epochs": 2, "trainer.compile": "false"}
 
 def shortened(words):
     given = {word.partition("=")[0] for word in words}
-    return [*words, *(f"{key}={value}" for key, value in SHORT.items() if key not in given)]
+    short = SHORT | ({"search.trials": 2} if "search=portfolio" in words else {})
+    return [*words, *(f"{key}={value}" for key, value in short.items() if key not in given)]
 
 
 def write_penguins():

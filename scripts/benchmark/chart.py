@@ -1,28 +1,26 @@
-"""Draws docs/images/benchmarks.png from the table of steady costs in docs/benchmarks.md."""
+"""Draws docs/images/benchmarks.png from the table of first commands in docs/benchmarks.md."""
 
+from itertools import takewhile
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[2] / "docs"
-PEERS = ("Lightning", "Loop", "vmap", "JAX")
 
 
 def main() -> None:
     lines = (DOCS / "benchmarks.md").read_text(encoding="utf-8").splitlines()
-    first = next(number for number, line in enumerate(lines) if line.startswith("| Workload | chainrule"))
-    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines[first : first + 7])
-    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    first = next(number for number, line in enumerate(lines) if line.startswith("| Sweep |"))
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in takewhile(bool, lines[first + 2 :])]
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
-    for place, peer in enumerate(PEERS):
-        ratios = [float(row[header.index(peer)]) / float(row[1]) for row in rows]
-        centres = [number + (place - 1.5) / 5 for number in range(len(rows))]
-        bars = axes.bar(centres, [ratio - 1 for ratio in ratios], 0.19, bottom=1, label=peer)
-        axes.bar_label(bars, [f"{ratio:.{3 if ratio > 10 else 2}g}" for ratio in ratios], fontsize=8)
-    axes.axhline(1, color="black", linewidth=0.8)
-    axes.set(yscale="log", ylim=(0.1, 400), ylabel="peer's time ÷ chainrule's")
-    axes.set_xticks(range(len(rows)), [row[0] for row in rows])
-    axes.legend(ncols=len(PEERS), frameon=False)
+    ratios = [float(row[-1].removesuffix("×")) for row in rows]
+    bars = axes.barh([f"{row[0]}, {row[2]} runs" for row in rows], [ratio - 1 for ratio in ratios], left=1)
+    axes.bar_label(bars, [row[-1] for row in rows], padding=3)
+    axes.set(xscale="log", xlim=(1, 1.4 * max(ratios)), xlabel="the loop's time ÷ the first command's")
+    axes.set_xticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "images" / "benchmarks.png", dpi=100)
 
 

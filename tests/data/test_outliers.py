@@ -151,8 +151,10 @@ def test_a_fix_applies_only_to_data_that_it_changes(compose, tmp_path):
 
 def test_a_rare_category_is_not_called_unseen(table):
     frame = pd.DataFrame({"shop": [f"shop{row % 9}" for row in range(400)], "y": A})
-    said = new_features(table(frame, max_categories=5).preparation, frame)[1]
+    said = new_features(table(frame, max_categories=5, target_encoding=False).preparation, frame)[1]
     assert "rare or new category, beyond data.max_categories" in said and "unseen" not in said
+    # With its mean target, a rare category is known to the model.
+    assert not new_features(table(frame, max_categories=5).preparation, frame)[1]
 
 
 def test_new_rows_keep_to_the_training_files_unit_and_lack_of_a_header(table, tmp_path):

@@ -11,11 +11,14 @@ from chainrule.nn import noise
 from chainrule.nn.activations import UNITS
 from chainrule.nn.layer import widen
 from chainrule.nn.mixed import padded
+from chainrule.nn.winograd import Winograd
 
 SEEDS = (4, 4, 4, 9, 9, 9)  # every axis has its own size, so that a wrong broadcast cannot pass
 RATES = (0.0, 0.2, 0.5, 0.7, 0.1, 0.3)
 ROWS = 5
 IMAGE = (3, 11, 8)
+WIDE = (40, 11, 8)  # enough channels for Winograd's form
+WIDE_CONV = nn.Conv2d, {"channels": 48, "kernel": 3, "padding": 1}
 
 
 def chain(site):
@@ -49,6 +52,8 @@ CASES = {
     "hashed": ((13,), lambda site: nn.HashedLinear(site, 7, tying=0.23)),
     "conv": (IMAGE, lambda site: nn.Conv2d(site, 4, 3)),
     "conv, strided and padded": (IMAGE, lambda site: nn.Conv2d(site, 7, 4, stride=3, padding=2)),
+    "wide conv": (WIDE, lambda site: nn.Conv2d(site, 48, 3, padding=1)),
+    "wide conv block": (WIDE, lambda site: nn.ConvBlock(site, [WIDE_CONV, *NORMED[1:]])),
     "pooled conv": (IMAGE, lambda site: nn.PooledConv2d(site, 4, 3, padding=1, pool=2)),
     "pooled conv, even kernel": (IMAGE, lambda site: nn.PooledConv2d(site, 7, 2, padding=0, pool=3)),
     "max pool": (IMAGE, lambda site: nn.MaxPool2d(site, 3)),
@@ -217,6 +222,28 @@ def test_pooled_convolution_at_any_shape(shape, channels, kernel, padding, pool)
     assert_backward_matches_autograd(layer, x, mode)
 
 
+@given(st.integers(3, 13), st.integers(3, 13), st.integers(0, 2), st.booleans())
+def test_winograd_s_form_is_the_convolution_at_any_size(height, width, padding, single):
+    dtype, tolerance = (torch.float32, 3e-6) if single else (torch.float64, 1e-13)
+    torch.manual_seed(0)
+    x, w = torch.randn(1, 2, height, width, ROWS).double(), torch.randn(1, 7, 2, 3, 3).double()
+    y = torch.conv2d(x.requires_grad_()[0].movedim(-1, 0), w.requires_grad_()[0], padding=padding)
+    y = y.movedim(0, -1)[None]
+    dy = torch.randn(y.shape)
+    form = Winograd(height, width, padding, dtype)
+    with torch.no_grad():
+        ours, saved = form.forward(x.to(dtype), w.to(dtype))
+        gradients = form.backward(dy.to(dtype), saved, need_dx=True)
+    for got, wanted in zip(
+        (ours, *gradients), (y, *torch.autograd.grad(y, (x, w), dy.double())), strict=True
+    ):
+        assert (got - wanted).norm() <= tolerance * wanted.norm()
+
+
+def test_only_wide_convolutions_take_winograd_s_form():
+    assert build(*CASES["wide conv"])[0].winograd and not build(*CASES["conv"])[0].winograd
+
+
 @pytest.mark.parametrize("name", ["max pool", "pooled conv"])
 def test_ties_in_a_pool_pass_the_gradient_once(name):
     layer, x, mode = build(*CASES[name])
@@ -238,7 +265,7 @@ def test_batch_norm_trains_as_torch_does():
     assert_close((layer.mean[1], layer.variance[1]), (stock.running_mean, stock.running_var))
 
 
-@pytest.mark.parametrize("name", ["conv block", "conv block with a pool"])
+@pytest.mark.parametrize("name", ["conv block", "conv block with a pool", "wide conv block"])
 def test_a_block_trains_as_torch_s_layers_do_with_scales_of_both_signs(name):
     layer, x, mode = build(*CASES[name])
     assert layer.norm1.scale[1].min() < 0 < layer.norm1.scale[1].max()

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from chainrule.nn.convolution import Conv2d
-from chainrule.nn.layer import Grads, Layer, Mode, Saved, per_run, to_planes
+from chainrule.nn.layer import Grads, Layer, Mode, Saved, per_run
+from chainrule.nn.layouts import lies_as_maps, to_maps, to_planes
 from chainrule.nn.network import Network, Spec, chain
 from chainrule.nn.normalization import EPS, BatchNorm, channel_sums
 from chainrule.nn.pooling import MaxPool2d
@@ -25,7 +26,7 @@ class ConvBlock(Network):
 
         ∂C/∂β = Σ δ      ∂C/∂γ = s Σ δ c / σ      ∂C/∂z = g · (unpool(δ) − Σ δ / n − (z − μ) Σ δ c / (n σ²))
 
-    The bracket is written over z, and g joins the kernels and their gradient, which are small.
+    ∂C/∂z is written over z.
     """
 
     label = "block"
@@ -45,8 +46,7 @@ class ConvBlock(Network):
             return super().forward(x, mode, span)
         conv, norm, pool = self._parts()
         sign = torch.ones_like(norm.scale).copysign(norm.scale.detach())
-        kernels = conv.weight * per_run(sign, conv.weight)
-        z, planes = conv.convolve(x, kernels)
+        z, convolved = conv.convolve(x, conv.weight * per_run(sign, conv.weight))
         n = z[0, 0].numel()
         if from_batch := mode.training and n > 1:
             mean, variance = _moments(z)
@@ -57,26 +57,27 @@ class ConvBlock(Network):
         centred, inverse_sigma = pooled - per_run(mean, z), torch.rsqrt(variance + EPS)
         gain = sign * norm.scale * inverse_sigma
         y = torch.addcmul(per_run(norm.shift, z), centred, per_run(gain, z))
-        return y, (planes, kernels, z, winners, centred, sign, mean, inverse_sigma, gain, from_batch)
+        return y, (convolved, z, winners, centred, sign, mean, inverse_sigma, gain, from_batch)
 
     def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
         if isinstance(saved, list):  # a tape, of the layers one by one
             return super().backward(dy, saved, need_dx)
-        planes, kernels, z, winners, centred, sign, mean, inverse_sigma, gain, from_batch = saved
+        convolved, z, winners, centred, sign, mean, inverse_sigma, gain, from_batch = saved
         conv, _, pool = self._parts()
         dshift, dscale = channel_sums(dy), channel_sums(centred.mul_(dy)) * inverse_sigma
         if from_batch:
             n = z[0, 0].numel()
-            slope = -dscale * inverse_sigma / n
-            dz = torch.addcmul(per_run(-dshift / n - slope * mean, z), z, per_run(slope, z), out=z)
+            slope = -gain * dscale * inverse_sigma / n
+            dz = torch.addcmul(per_run(-gain * dshift / n - slope * mean, z), z, per_run(slope, z), out=z)
         else:
             dz = z.zero_()
-        dz = pool.add_to_winners(dz, dy, winners) if pool else dz.add_(dy)
-        dx, dw, _ = conv.gradients(dz, planes, kernels * per_run(gain, kernels), need_dx, need_db=False)
+        g = per_run(gain, dy)
+        dz = pool.add_to_winners(dz, dy * g, winners) if pool else dz.addcmul_(dy, g)
+        dx, dw, _ = conv.gradients(dz, convolved, need_dx, need_db=False)
         dbias = torch.zeros_like(dshift) if from_batch else sign * gain * dshift
         (of_conv, _), (of_norm, _) = self.layers[:2]
         return dx, {
-            f"{of_conv}.weight": dw * per_run(sign * gain, dw),
+            f"{of_conv}.weight": dw.mul_(per_run(sign, dw)),
             f"{of_conv}.bias": dbias,
             f"{of_norm}.scale": sign * dscale,
             f"{of_norm}.shift": dshift,
@@ -87,8 +88,11 @@ def _moments(z: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's mean and variance, (R, C). Torch's kernel for them has no gradient, and no tracing."""
     if z.requires_grad or type(z) is not Tensor:
         return z.mean((2, 3, 4)), z.var((2, 3, 4), correction=0)
-    mean, variance = torch.batch_norm_update_stats(to_planes(z), None, None, 0.0)
-    return mean.view(z.shape[:2]), variance.view(z.shape[:2])
+    parts = to_maps(z).flatten(1, 3).unbind() if lies_as_maps(z) else [to_planes(z)]
+    means, variances = zip(
+        *(torch.batch_norm_update_stats(part, None, None, 0.0) for part in parts), strict=True
+    )
+    return torch.cat(means).view(z.shape[:2]), torch.cat(variances).view(z.shape[:2])
 
 
 def _is_block(layers: Sequence[Layer]) -> bool:

@@ -11,9 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from chainrule.nn.layer import Grads, Layer, Mode, Saved, from_planes, per_run, regroup, to_planes, twin
+from chainrule.nn.layer import Grads, Layer, Mode, Saved, per_run, regroup, twin
+from chainrule.nn.layouts import from_planes, to_planes
 from chainrule.nn.pooling import MaxPool2d
 from chainrule.nn.site import ShapeError, Site
+from chainrule.nn.winograd import PATCH, TILE, Transformed, Winograd, winograd_pays
 
 WHITENING_FLOOR = 5e-4  # ε, as a share of a pixel's mean square
 
@@ -26,7 +28,7 @@ class Conv2d(Layer):
         ∂C/∂b[o]          = Σ δ[o, i, j]
 
     The first two sums run on the vendor's kernels, as a dense layer's run on BLAS. Each row of the input
-    is one group of a grouped convolution.
+    is one group of a grouped convolution. On a CPU, a wide 3 × 3 one is faster in Winograd's form.
     """
 
     label = "conv"
@@ -56,6 +58,10 @@ class Conv2d(Layer):
         if identity and not self.weight.is_meta:
             copies = self.weight[:, :inputs].zero_()
             copies[..., kernel // 2, kernel // 2] = torch.eye(copies.shape[1], inputs)
+        self.winograd = None
+        if (kernel, stride) == (3, 1) and padding <= 2 and winograd_pays(inputs, *self.shape):
+            self.winograd = Winograd(size[0], size[1], padding, site.dtype)
+            self.workspace = inputs * height * width * PATCH**2 // TILE**2
 
     def _calls(self, x: Tensor) -> int:
         """One call serves all groups, unless its kernel would multiply across them by zeros: 0 × NaN is NaN.
@@ -70,33 +76,34 @@ class Conv2d(Layer):
             leaks = x.dtype == torch.bfloat16 and any(channels % 2 for channels in self.weight.shape[1:3])
         return len(x) if leaks else 1
 
-    def _kernels(self, weight: Tensor, dtype: torch.dtype, calls: int) -> Sequence[Tensor]:
-        return weight.flatten(0, 1).to(dtype, memory_format=torch.channels_last).chunk(calls)
-
-    def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> tuple[Tensor, list[Tensor]]:
-        """y, and x as each call took it."""
+    def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> tuple[Tensor, Saved]:
+        if self.winograd and x.is_cpu and x.dtype == weight.dtype:  # bfloat16 has too few digits for it
+            y, transformed = self.winograd.forward(x, weight)
+            return (y if bias is None else y.add_(per_run(bias, y))), transformed
         calls = self._calls(x)
         planes = [to_planes(part) for part in x.chunk(calls)]
+        kernels = weight.flatten(0, 1).to(x.dtype, memory_format=torch.channels_last).chunk(calls)
         biases = [None] * calls if bias is None else bias.flatten().to(x.dtype).chunk(calls)
         ys = [
             F.conv2d(part, w, b, self.stride, self.padding, groups=len(x) // calls)
-            for part, w, b in zip(planes, self._kernels(weight, x.dtype, calls), biases, strict=True)
+            for part, w, b in zip(planes, kernels, biases, strict=True)
         ]
-        return from_planes(_joined(ys, 1), self.runs), planes
+        return from_planes(_joined(ys, 1), self.runs), (planes, kernels)
 
     def gradients(
-        self, dy: Tensor, planes: list[Tensor], weight: Tensor, need_dx: bool, need_db: bool = True
+        self, dy: Tensor, saved: Saved, need_dx: bool, need_db: bool = True
     ) -> tuple[Tensor | None, Tensor, Tensor | None]:
         """∂C/∂x, ∂C/∂W and ∂C/∂b of `convolve`."""
-        calls, groups = len(planes), planes[0].shape[1] // weight.shape[2]
+        if self.winograd and isinstance(saved, Transformed):
+            return *self.winograd.backward(dy, saved, need_dx), dy.sum((2, 3, 4)) if need_db else None
+        planes, kernels = saved
+        calls, groups = len(planes), planes[0].shape[1] // self.weight.shape[2]
         geometry = [self.stride] * 2, [self.padding] * 2, [1, 1], False, [0, 0], groups
         parts = [
             torch.ops.aten.convolution_backward(
                 to_planes(delta), x, w, [len(w)], *geometry, [need_dx, True, need_db]
             )
-            for delta, x, w in zip(
-                dy.chunk(calls), planes, self._kernels(weight, planes[0].dtype, calls), strict=True
-            )
+            for delta, x, w in zip(dy.chunk(calls), planes, kernels, strict=True)
         ]
         dxs, dws, dbs = zip(*parts, strict=True)
         return (
@@ -106,12 +113,10 @@ class Conv2d(Layer):
         )
 
     def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
-        y, planes = self.convolve(x, self.weight, self.bias)
-        return y, (planes, self.weight)
+        return self.convolve(x, self.weight, self.bias)
 
     def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
-        planes, weight = saved
-        dx, dw, db = self.gradients(dy, planes, weight, need_dx)
+        dx, dw, db = self.gradients(dy, saved, need_dx)
         assert db is not None
         return dx, {"weight": dw, "bias": db}
 

@@ -133,16 +133,6 @@ def batch_is_innermost(x: Tensor) -> bool:
     return x.stride(-1) == 1
 
 
-def to_planes(x: Tensor) -> Tensor:
-    """(R, C, H, W, B) → (B, R·C, H, W) in channels-last memory, where the runs' channels lie side by side."""
-    return x.movedim(-1, 0).flatten(1, 2).contiguous(memory_format=torch.channels_last)
-
-
-def from_planes(planes: Tensor, runs: int) -> Tensor:
-    """(B, R·C, H, W) → (R, C, H, W, B), as a view: the next `to_planes` copies nothing."""
-    return planes.unflatten(1, (runs, planes.shape[1] // runs)).movedim(0, -1)
-
-
 class Flatten(Layer):
     shares_input = True
 

@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from chainrule.nn.layer import Grads, Layer, Mode, Saved, from_planes, to_planes
+from chainrule.nn.layer import Grads, Layer, Mode, Saved
+from chainrule.nn.layouts import from_maps, from_planes, lies_as_maps, to_maps, to_planes
 from chainrule.nn.site import ShapeError, Site
 
 
@@ -24,19 +25,31 @@ class MaxPool2d(_Pool):
     """Each window's gradient goes to its largest input, the first where several tie."""
 
     def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
-        y, winners = F.max_pool2d(to_planes(x), self.size, return_indices=True)
-        return from_planes(y, self.runs), winners
+        in_maps = lies_as_maps(x)
+        y, winners = F.max_pool2d(self._images(x, in_maps), self.size, return_indices=True)
+        return self._activations(y, in_maps), (winners, in_maps)
 
     def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
-        zeros = dy.new_zeros(dy.shape[-1], self.height, self.width, self.runs * self.shape[0])
-        return self.add_to_winners(from_planes(zeros.permute(0, 3, 1, 2), self.runs), dy, saved), {}
+        winners, in_maps = saved
+        zeros = dy.new_zeros(len(winners), self.height, self.width, winners.shape[1]).permute(0, 3, 1, 2)
+        return self.add_to_winners(self._activations(zeros, in_maps), dy, saved), {}
 
-    def add_to_winners(self, dx: Tensor, dy: Tensor, winners: Tensor) -> Tensor:
-        """dx + ∂C/∂x, in place if dx lies in memory as a convolution leaves it."""
-        planes = to_planes(dx)
-        total, places, delta = (t.permute(0, 2, 3, 1).flatten(1, 2) for t in (planes, winners, to_planes(dy)))
-        total.scatter_add_(1, places, delta)  # (B, H·W, R·C)
-        return from_planes(planes, self.runs)
+    def add_to_winners(self, dx: Tensor, dy: Tensor, saved: Saved) -> Tensor:
+        """dx + ∂C/∂x, in place if dx lies in memory as x did."""
+        winners, in_maps = saved
+        images, delta = self._images(dx, in_maps), self._images(dy, in_maps)
+        total, places, delta = (t.permute(0, 2, 3, 1).flatten(1, 2) for t in (images, winners, delta))
+        total.scatter_add_(1, places, delta)  # (images, H·W, channels)
+        return self._activations(images, in_maps)
+
+    def _images(self, x: Tensor, in_maps: bool) -> Tensor:
+        """Pooling treats all channels alike, so a run's maps pass for one image of B·C channels."""
+        return to_maps(x).flatten(3).permute(0, 3, 1, 2) if in_maps else to_planes(x)
+
+    def _activations(self, images: Tensor, in_maps: bool) -> Tensor:
+        if in_maps:
+            return from_maps(images.permute(0, 2, 3, 1).unflatten(3, (-1, self.shape[0])))
+        return from_planes(images, self.runs)
 
     def to_torch(self, run: int) -> nn.Module:
         return nn.MaxPool2d(self.size)

@@ -17,14 +17,17 @@ from chainrule.nn.site import Site
 class Unit:
     forward: Callable[[Tensor], Tensor]  # a = g(z)
     # (∂C/∂a, a) → ∂C/∂z. Most g′ follow from the output, so z need not be kept. None: no useful g′.
-    backward: Callable[[Tensor, Tensor], Tensor] | None
+    backward: Callable[..., Tensor] | None
     stock: Callable[[], nn.Module] | None = None
     midpoint: float = 0.0  # as an output, values above this mean "yes"
-    needs_input: bool = False  # whether `backward` takes z in place of a
+    needs_input: bool = False  # whether `backward` takes z after a
 
-    def slope(self, da: Tensor, kept: Tensor) -> Tensor:
+    def kept(self, a: Tensor, z: Tensor) -> tuple[Tensor, ...]:
+        return (a, z) if self.needs_input else (a,)
+
+    def slope(self, da: Tensor, kept: tuple[Tensor, ...]) -> Tensor:
         assert self.backward, "this unit has no gradient"
-        return self.backward(da, kept)
+        return self.backward(da, *kept)
 
 
 def _sigmoid_backward(da: Tensor, a: Tensor) -> Tensor:
@@ -33,16 +36,21 @@ def _sigmoid_backward(da: Tensor, a: Tensor) -> Tensor:
     return dz.addcmul_(dz, a, value=-1)
 
 
-def _gelu_backward(da: Tensor, z: Tensor) -> Tensor:
+def _gate(a: Tensor, z: Tensor) -> Tensor:
+    """Of a unit g = z · gate(z), which is ½ at 0. Dividing is several times as fast as computing it again."""
+    return (a / z).nan_to_num_(0.5)
+
+
+def _gelu_backward(da: Tensor, a: Tensor, z: Tensor) -> Tensor:
     """g = z Φ(z), so g′ = Φ(z) + z φ(z), with the normal distribution Φ and its density φ."""
-    distribution = (z * 0.5**0.5).erf_().add_(1).mul_(0.5)
-    return distribution.addcmul_(z, (z * z).mul_(-0.5).exp_(), value=(2 * math.pi) ** -0.5).mul_(da)
+    bell = (z * z).mul_(-0.5 / math.log(2)).exp2_()
+    return _gate(a, z).addcmul_(z, bell, value=(2 * math.pi) ** -0.5).mul_(da)
 
 
-def _silu_backward(da: Tensor, z: Tensor) -> Tensor:
-    """g = z σ(z), so g′ = σ + z σ (1 − σ)."""
-    gate = z.sigmoid()
-    return torch.addcmul(gate, z, torch.addcmul(gate, gate, gate, value=-1)).mul_(da)
+def _silu_backward(da: Tensor, a: Tensor, z: Tensor) -> Tensor:
+    """g = z σ(z), so g′ = σ + a − a σ."""
+    gate = _gate(a, z)
+    return torch.addcmul(gate, a, gate, value=-1).add_(a).mul_(da)
 
 
 UNITS = {
@@ -103,7 +111,7 @@ class Activation(Layer):
     def forward(self, x: Tensor, mode: Mode) -> tuple[Tensor, Saved]:
         a = self.unit.forward(x)
         mode.observe(self, a)
-        return a, x if self.unit.needs_input else a
+        return a, self.unit.kept(a, x)
 
     def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
         return self.unit.slope(dy, saved), {}

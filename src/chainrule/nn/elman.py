@@ -45,7 +45,7 @@ class Elman(Layer):
         for driven in drive.unflatten(2, (steps, rows)).unbind(2):
             z = driven + torch.bmm(u, states[-1]) if states else driven
             states.append(self.unit.forward(z))
-            kept.append(z if self.unit.needs_input else states[-1])
+            kept.append(self.unit.kept(states[-1], z))
         mode.observe(self, states[-1])
         return states[-1], (x, w, u, states, kept)
 

@@ -41,7 +41,7 @@ class Activations(Layer):
         spans = zip(self.units, x.split(self.sizes), self.masked, self.own.split(self.sizes), strict=True)
         for unit, z, masked, own in spans:
             outputs.append(unit.forward(z) * own.to(z.dtype) if masked else unit.forward(z))
-            saved.append(z if unit.needs_input else outputs[-1])
+            saved.append(unit.kept(outputs[-1], z))
         a = _joined(outputs)
         mode.observe(self, a)
         return a, saved

@@ -51,9 +51,13 @@ def float32_precision(tf32: bool = False, onednn: bool = False) -> Iterator[None
 
 
 def onednn_is_faster() -> bool:
-    """MKL, torch's default, is the faster on Intel's processors, and half as fast as oneDNN on AMD's."""
+    """MKL, torch's default, is the faster on Intel's processors, and leaves the AVX-512 of AMD's unused."""
     processor = torch.cpu.get_capabilities()
-    return "AMD" in processor.get("cpu_name", "") and not processor.get("amx_tile")
+    return (
+        "AMD" in processor.get("cpu_name", "")
+        and bool(processor.get("avx512_f"))
+        and not processor.get("amx_tile")
+    )
 
 
 def onednn_is_exact(compute: Callable[[], Sequence[Tensor]]) -> bool:

@@ -104,3 +104,11 @@ def test_a_target_left_among_the_inputs_is_no_input():
 def test_habits_from_other_libraries_are_answered(x, y, message):
     with pytest.raises(chainrule.UserError, match=message):
         chainrule.fit(x, y)
+
+
+def test_runs_on_other_validation_rows_do_not_rank_together():
+    sweep = chainrule.fit(X, Y, ONE_EPOCH | {"data.val_fraction": [0.1, 0.3]})
+    for choose in (lambda: sweep.best, sweep.ensemble):
+        with pytest.raises(chainrule.UserError, match=r"differ in data\.val_fraction"):
+            choose()
+    assert len(sweep.model(1).predict(X)) == len(X)

@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 
 from chainrule import interrupts
@@ -143,6 +144,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "chainrule", description="Train a whole Hydra sweep as one stacked network."
     )
+    parser.add_argument("--version", action="version", version=f"chainrule {version('chainrule')}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     commands.add_parser("train", help="train a run, or with -m a sweep")
     commands.add_parser("gradcheck", help="check a config's hand-written gradients against autograd")

@@ -20,10 +20,13 @@ from chainrule.errors import UserError
 from chainrule.inference.selection import select
 from chainrule.inference.serving import resolve_starts
 from chainrule.model import Model
+from chainrule.phrases import listed
 from chainrule.progress import progress
+from chainrule.report.columns import differing_keys
 from chainrule.report.leaderboard import Leaderboard, finished
+from chainrule.report.ranking import group_by_data
 from chainrule.runs.checkpoint import Checkpoint
-from chainrule.runs.identity import decisive_keys, digest, label
+from chainrule.runs.identity import data_identity, decisive_keys, digest, label
 from chainrule.runs.results import result_rows
 from chainrule.runs.run import MAX_RUNS, Run
 from chainrule.training.fit import train_stack
@@ -56,7 +59,7 @@ class Sweep:
     @cached_property
     def best(self) -> Model:
         """The config that ranks first: the mean of its folds if it has folds, else its best seed."""
-        winners = Leaderboard(self.runs).winner() if finished(self.runs) else self.runs[:1]
+        winners = self._leaderboard().winner() if finished(self.runs) else self.runs[:1]
         return self._model(winners)
 
     def model(self, *rows: int) -> Model:
@@ -74,8 +77,17 @@ class Sweep:
             checkpoints = [self.checkpoints[run.identity] for run in runs]
             return checkpoints, [self.validation[run.identity] for run in runs]
 
-        selection = select(Leaderboard(self.runs), load, metric)
+        selection = select(self._leaderboard(), load, metric)
         return self._model(selection.runs, selection.weights)
+
+    def _leaderboard(self) -> Leaderboard:
+        if len(groups := group_by_data(self.runs)) > 1:
+            keys = [key for key in differing_keys([group[0] for group in groups]) if key.startswith("data.")]
+            raise UserError(
+                f"These runs differ in {listed(keys)}, so their scores answer different questions. "
+                "Choose a row of results yourself, with model(row)."
+            )
+        return Leaderboard(self.runs)
 
     def _model(self, runs: Sequence[Run], weights: Sequence[int] | None = None) -> Model:
         for run in runs:
@@ -122,7 +134,9 @@ def _run(point: dict[str, Any], source: str) -> Run:
     identity, setting = digest(decisive), digest({key: decisive[key] for key in decisive.keys() - REPEATS})
     groups = {key: value for key, value in point.items() if key in ("model", "optim", "trainer")}
     name = Path(f"{label(point, ())}-{identity[:6]}")
-    return Run(name, identity, setting, "memory", config.model_dump(), groups, list(keys))
+    return Run(
+        name, identity, setting, data_identity(decisive, "memory"), config.model_dump(), groups, list(keys)
+    )
 
 
 def fit(x: Any, y: Any, grid: Grid | None = None) -> Sweep:

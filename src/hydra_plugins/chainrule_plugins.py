@@ -17,7 +17,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
 if TYPE_CHECKING:
-    from chainrule.sweep.app import Task
+    from chainrule.sweep.task import Task
 
 
 class BuiltInSource(file_config_source.FileConfigSource):
@@ -56,7 +56,7 @@ class OwnSource(file_config_source.FileConfigSource):
 
 
 def _our_task(function: TaskFunction, context: HydraContext, config: DictConfig) -> "Task":
-    from chainrule.sweep.app import Task
+    from chainrule.sweep.task import Task
 
     if not isinstance(function, Task):
         raise HydraException("The stacked launcher and sweeper work only under `chainrule train`.")

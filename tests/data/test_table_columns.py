@@ -321,3 +321,11 @@ def test_every_column_can_be_listed(customers, tmp_path, capsys):
         "left out (row number)",
         "weight",
     ]
+
+
+def test_many_rows_without_a_class_point_to_the_key_that_keeps_na(table, customers):
+    customers.loc[:19, "y"] = "NA"
+    assert "20 rows with no target (if NA is a class, set data.not_missing=NA)" in "\n".join(
+        table(customers).notes
+    )
+    assert "4 classes" in "\n".join(table(customers, not_missing="NA").notes)

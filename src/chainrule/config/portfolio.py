@@ -18,7 +18,7 @@ Recipe = dict[str, Any]  # dotted keys and their values
 
 LIST = Path(__file__).with_name("portfolio.csv")
 TRIALS, FOLDS = 8, 5
-STEPS_PER_EPOCH = 24
+STEPS_PER_EPOCH, FEWEST_STEPS = 24, 6
 AVERAGED_EPOCHS = 4
 MANY_ROWS = 8_000
 SHARED: Recipe = {
@@ -38,7 +38,8 @@ def recipes() -> list[Recipe]:
 
 def sized(recipe: Recipe, rows: int) -> Recipe:
     """For so many training rows. Batches grow with them, and past `MANY_ROWS` fewer epochs will do."""
-    batch_size = 2 ** round(math.log2(min(max(rows / STEPS_PER_EPOCH, 32), 256)))
+    wanted = max(rows / STEPS_PER_EPOCH, min(rows / FEWEST_STEPS, 128))  # a smaller step is mostly its update
+    batch_size = 2 ** round(math.log2(min(max(wanted, 32), 256)))
     share = min(1, math.sqrt(MANY_ROWS / rows))
     lengths = {key: math.ceil(share * recipe[key]) for key in ("trainer.max_epochs", "trainer.patience")}
     ema = round(1 - 1 / max(10, AVERAGED_EPOCHS * min(rows / batch_size, STEPS_PER_EPOCH)), 3)

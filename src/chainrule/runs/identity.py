@@ -70,7 +70,7 @@ def one_for_each_dataset(runs: Iterable[Run]) -> list[Run]:
     return list({dataset_key(run): run for run in runs}.values())
 
 
-def _data_identity(keys: dict[str, Any], content: str) -> str:
+def data_identity(keys: dict[str, Any], content: str) -> str:
     shared = {key: value for key, value in keys.items() if key.startswith("data.")}
     return digest([{key: shared[key] for key in shared.keys() - SAME_DATA - REPEATS}, content])
 
@@ -122,13 +122,13 @@ def identify(runs: Collection[Run], known: KnownCode) -> None:
         inputs += [encoders[dataset_key(run)]] if encoders[dataset_key(run)] else []
         keys, run.fixes = decisive_keys(config), _fixes_for(config)
         repeat = {key: keys.pop(key) for key in REPEATS}
-        run.setting, run.data = digest([keys, content, inputs]), _data_identity(keys, content)
+        run.setting, run.data = digest([keys, content, inputs]), data_identity(keys, content)
         run.identity = digest([run.setting, repeat, *run.fixes])  # a fix may apply to some folds only
 
 
 def require_same_data(runs: Iterable[Run]) -> None:
     if any(
-        run.data != _data_identity(decisive_keys(run.config), fingerprint(run.config.data)) for run in runs
+        run.data != data_identity(decisive_keys(run.config), fingerprint(run.config.data)) for run in runs
     ):
         raise UserError("The data changed after the sweep began. Run the command again.")
 

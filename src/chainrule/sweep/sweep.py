@@ -20,11 +20,12 @@ from chainrule.runs.files import DamagedFile, read_json, write_json
 from chainrule.runs.identity import KnownCode, digest, identify, one_for_each_dataset, set_aside_if_outdated
 from chainrule.runs.results import write_results
 from chainrule.runs.run import CURVES, Run, read_records
-from chainrule.sweep.app import Task, run_hydra
+from chainrule.sweep.app import run_hydra
 from chainrule.sweep.first_defaults import FIRST_DEFAULTS, keep_first_defaults
 from chainrule.sweep.plan import FORMAT, Ledger, PendingStack, Plan, after_all
 from chainrule.sweep.pool import Pool
 from chainrule.sweep.portfolio import ensemble_lines
+from chainrule.sweep.task import Task
 
 log = logging.getLogger(__name__)
 

@@ -229,7 +229,9 @@ def usable_rows(values: dict[str, Values], targets: list[str], file: str, notes:
     if not usable.any():
         raise UserError(f"No row of {file} has a value for {listed(targets)}. Check data.target.")
     if dropped := int((~usable).sum()):
-        notes.append(f"Left out of {file}: {counted(dropped, 'row')} with no target")
+        is_many = dropped > max(5, len(usable) / 50) and isinstance(values[targets[0]], pl.Series)
+        hint = " (if NA is a class, set data.not_missing=NA)" if is_many else ""
+        notes.append(f"Left out of {file}: {counted(dropped, 'row')} with no target{hint}")
     if usable[-1] and _ends_with_totals(list(values.values())):
         usable[-1] = False
         notes.append(f"Left out of {file}: the last row, which holds totals")

@@ -47,6 +47,12 @@ def train(sweep):
 
 
 @pytest.fixture
+def stopped_runs_leave(monkeypatch):
+    """However little that saves, as on the tests' small networks."""
+    monkeypatch.setattr("chainrule.training.module.RESEAT_SECONDS", 0)
+
+
+@pytest.fixture
 def command(tmp_path):
     """The real command, run in an empty folder."""
 

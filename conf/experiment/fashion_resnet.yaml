@@ -1,14 +1,8 @@
 # @package _global_
-# Two sizes of the residual network on Fashion-MNIST. So many images need few epochs, and little augmentation.
+# The residual network on Fashion-MNIST. So many images need few epochs, and little augmentation.
 defaults:
   - override /data: fashion_mnist
   - override /model: resnet
-
-hydra:
-  mode: MULTIRUN
-  sweeper:
-    params:
-      model: resnet_small,resnet
 
 data:
   batch_size: 128
@@ -19,9 +13,8 @@ augment:
   brightness: 0.0
   contrast: 0.0
 optim:
-  weight_decay: 0.1
-  warmup: 1
+  warmup: 0.5
 trainer:
-  max_epochs: 12
+  max_epochs: 10
 logging:
   lesson: published

@@ -1,7 +1,7 @@
 # @package _global_
 # A small residual CNN, with the recipe that suits it.
 defaults:
-  - override /optim: adamw_images
+  - override /optim: muon_images
 
 model:
   name: resnet
@@ -25,5 +25,5 @@ optim:
   warmup: 2
 
 trainer:
-  max_epochs: 50
+  max_epochs: 36
   patience: null # the gain comes as the rate falls

@@ -2,7 +2,7 @@
 defaults:
   - resnet
   - _self_
-  - override /optim: adamw_images
+  - override /optim: muon_images
 
 model:
   channels: [128, 256, 512]

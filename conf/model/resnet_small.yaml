@@ -2,7 +2,7 @@
 defaults:
   - resnet
   - _self_
-  - override /optim: adamw_images
+  - override /optim: muon_images
 
 model:
   channels: [32, 64, 128]

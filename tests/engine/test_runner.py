@@ -32,6 +32,7 @@ MODELS = [
     ["optim=adamw", "model.tying=0.25", "model.batch_norm=true", "class_weights=balanced"],
     ["model=cnn", "model.channels=[4,6]", "optim.max_norm=1", "optim.clip_norm=1", "optim.l1=0.001"],
     ["model=cnn", "model.channels=[17]", "augment.flip=true", "loss=hinge"],
+    ["model=resnet", "model.channels=[40,48]", "model.blocks=0", "optim=muon"],
     ["model=elman", "optim.momentum_kind=nesterov", "optim.l2=0.01"],
     [
         "model.depth=3,1",

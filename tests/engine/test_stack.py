@@ -13,12 +13,36 @@ BATCH = 63  # of 1,257 rows: nineteen full batches and a short one
 RATES = "optim.lr=0.01,0.03"
 
 
+class MuonBySvd(torch.optim.AdamW):
+    """torch.optim.Muon's rule, without its bfloat16, and with its polynomial applied to singular values."""
+
+    def __init__(self, hidden, groups, optim):
+        super().__init__(groups, optim.lr, (optim.momentum, optim.beta2), optim.eps)
+        self.optim, self.means = optim, {weight: torch.zeros_like(weight) for weight in hidden}
+
+    @torch.no_grad()
+    def step(self):
+        super().step()
+        beta, rate = self.optim.momentum, self.optim.lr * self.optim.matrix_gain
+        for weight, mean in self.means.items():
+            mean.mul_(beta).add_(weight.grad, alpha=1 - beta)
+            u, s, vt = torch.linalg.svd((beta * mean + (1 - beta) * weight.grad).flatten(1), False)
+            s = s / (s.norm() + 1e-7)
+            for _ in range(5):
+                s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
+            weight -= rate * ((u * s @ vt).view_as(weight) + self.optim.weight_decay * weight)
+            weight.grad = None
+
+
 def stock_optimizer(optim, model):
     weights = [parameter for parameter in model.parameters() if parameter.ndim > 1]
     others = {
         "params": [parameter for parameter in model.parameters() if parameter.ndim == 1],
         "weight_decay": 0,
     }
+    if optim.name == "muon":
+        groups = [{"params": weights[-1:], "weight_decay": optim.weight_decay}, others]
+        return weights, MuonBySvd(weights[:-1], groups, optim)
     if optim.name == "adamw":
         groups = [{"params": weights, "weight_decay": optim.weight_decay}, others]
         return weights, torch.optim.AdamW(groups, optim.lr, (optim.momentum, optim.beta2), optim.eps)
@@ -47,6 +71,8 @@ def stock_optimizer(optim, model):
             "model.activation=gelu",
         ],
         ["optim=adamw", "optim.beta2=0.9,0.99", "optim.eps=1e-8,1e-3", "model.activation=silu"],
+        ["optim=muon", "optim.matrix_gain=3,10", "optim.weight_decay=0,0.5", "model.hidden=[70,9]"],
+        ["optim=muon", "model=cnn", "model.channels=[3,5]", "model.hidden=[]", "model.activation=tanh"],
         ["optim.momentum_kind=heavy_ball,nesterov"],
         [RATES, "backprop=autograd", "model.batch_norm=true"],
     ],
@@ -148,3 +174,9 @@ def test_mixed_precision_keeps_float32_weights_and_nearly_the_gradient(compose, 
         wanted = full.gradients(*batch, Mode())[1][name]
         assert gradient.dtype == mixed.weights[name].dtype == torch.float32
         assert 0 < (gradient - wanted).norm() / wanted.norm() < 0.2
+
+
+def test_decay_falls_with_the_root_of_the_steps_past_decay_steps(configs, digits):
+    keys = "optim.weight_decay=0.6", "optim.decay_steps=400", "trainer.max_epochs=1,10,40,90"  # of 40 steps
+    decays = build_stack(configs(*keys), digits.problem).optimizer.weight_decay
+    assert decays.tolist() == pytest.approx([0.6, 0.6, 0.3, 0.2])

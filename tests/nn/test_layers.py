@@ -89,6 +89,10 @@ CASES = {
     "periodic": ((7,), lambda site: nn.Periodic(site, 3, 4, frequency_scale=0.5)),
     "bounds": ((2,), lambda site: nn.Bounds(site, [[(-1, run / 4), (0, 1)] for run in range(6)])),
     "input scale": ((7,), lambda site: nn.InputScale(site, waves=2)),
+    "scaled network": (
+        (7,),
+        lambda site: nn.ScaledNetwork(site, nn.chain(site, [(nn.InputScale, {}), BLOCK[3], *BLOCK])),
+    ),
     "stock module": ((7,), lambda site: Module(site, Recipe(stock_module, "Stock"))),
 } | {
     name: ((7,), lambda site, name=name: nn.Activation(site, name))
@@ -136,6 +140,12 @@ def mixture(device="cpu"):
         for own, unit in zip(hidden, units, strict=True)
     ]
     return build((7,), lambda site: nn.Network(site, nn.chain(site, padded(chains), 0)), device)
+
+
+def test_a_scale_s_gradient_follows_from_the_next_layer_s():
+    layer, x, mode = build(*CASES["scaled network"])
+    y, saved = layer.forward(x, mode)
+    assert_close(layer.backward(y, list(saved), need_dx=False)[1], layer.backward(y, saved)[1])
 
 
 def test_a_mixtures_backward_matches_autograd(device):

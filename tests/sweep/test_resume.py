@@ -19,6 +19,8 @@ from chainrule.sweep import plan
 from chainrule.training.datamodule import Loader, StackData
 from chainrule.training.module import StackModule
 
+pytestmark = pytest.mark.usefixtures("stopped_runs_leave")
+
 # Two stacks, three Lightning steps an epoch, and runs that stop early and leave.
 SWEEP = [
     "seed=0,1",
@@ -45,7 +47,7 @@ with heavy_imports():
     from chainrule import cli
     from chainrule.nn.optimizers import AdamW
     from chainrule.training import fit
-fit.BLOCK_PRODUCTS["cpu"] = 0
+fit.BLOCK_PRODUCTS["cpu"] = sys.modules["chainrule.training.module"].RESEAT_SECONDS = 0
 sys.modules["chainrule.engine.runner"].REPLAY_FROM_STEPS = float("inf")  # a replay would skip `descend`
 number, when, descend, calls = int(sys.argv[1]), int(sys.argv[2]), AdamW.descend, itertools.count()
 AdamW.descend = lambda *args: (next(calls) == 4 * when + 1 and os.kill(os.getpid(), number), descend(*args))

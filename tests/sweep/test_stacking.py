@@ -14,6 +14,8 @@ from chainrule.training.estimates import SPEEDS
 from chainrule.training.hardware import find_hardware
 from chainrule.training.plan import Planner
 
+pytestmark = pytest.mark.usefixtures("stopped_runs_leave")
+
 QUICK = ["logging.figures=false", "logging.monte_carlo=none", "trainer.max_epochs=3"]
 NOISY = ["trainer.precision=64", "model.input_dropout=0.1", "optim.schedule=cosine", *QUICK]
 GRID = ["seed=0,1", "optim.lr=0.02,0.1", "model.dropout=0,0.3"]

@@ -14,6 +14,8 @@ from chainrule import grid
 from chainrule.build import build_stack, stack_order
 from chainrule.engine import runner
 
+pytestmark = pytest.mark.usefixtures("stopped_runs_leave")
+
 X, Y = (part[:151] for part in load_digits(return_X_y=True))
 QUIET = ["logging.figures=false", "logging.monte_carlo=none"]
 EXACT = {"trainer.precision": 64, "model.input_dropout": 0.1, "data.folds": 3, "data.batch_size": 17}
@@ -56,6 +58,7 @@ OPTIMIZERS = {
     "sgd": {"optim__momentum_kind": ["heavy_ball", "nesterov", "one_step"]},
     # With a far smaller ε, the rounding that is a bias's gradient before batch norm would be a step.
     "adamw": {"optim__beta2": [0.9, 0.999], "optim__eps": [1e-6, 1e-3]},
+    "muon": {"optim__matrix_gain": [1.0, 3.0], "optim__eps": [1e-6, 1e-3]},
 }
 
 

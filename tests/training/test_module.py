@@ -9,6 +9,8 @@ from chainrule.config.classes import name_of
 from chainrule.runs.run import read_curves
 from chainrule.training.module import StackModule
 
+pytestmark = pytest.mark.usefixtures("stopped_runs_leave")
+
 QUICK = ["logging.figures=false", "logging.monte_carlo=none"]
 OVERFITS = ["data.train_size=60", "optim.lr=0.2", "trainer.max_epochs=40", "trainer.precision=64", *QUICK]
 

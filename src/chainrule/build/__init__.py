@@ -4,6 +4,7 @@ A function that takes several configs takes runs that can share a stack, in thei
 `problem`, or one each.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +16,7 @@ from chainrule import nn
 from chainrule.build.architectures import body, embedding, head, knots_for, refusal
 from chainrule.build.losses import build_loss, output_units
 from chainrule.build.resnet import Strengths, augmentation, resnet
-from chainrule.config.model import Resnet
+from chainrule.config.model import CommonModel, Mlp, OwnModule, Resnet
 from chainrule.config.schema import Config
 from chainrule.data import Dataset
 from chainrule.engine.cost import cost_of
@@ -57,12 +58,28 @@ def optim_settings(configs: Sequence[Config]) -> Settings:
     return {key: [getattr(run.optim, key) for run in configs] for key, _ in configs[0].optim}
 
 
+def _weight_decay(config: Config, problem: Problem) -> float:
+    """The best decay falls with the root of a training's length (Loshchilov and Hutter 2019)."""
+    steps = config.trainer.max_epochs * math.ceil(problem.rows / config.data.batch_size)
+    limit = config.optim.decay_steps or math.inf
+    return config.optim.weight_decay * (math.sqrt(limit / steps) if steps > limit else 1)
+
+
 def _dtype(config: Config) -> torch.dtype:
     return torch.float64 if config.trainer.precision == 64 else torch.float32
 
 
 def _each(problem: Problems, configs: Sequence[Config]) -> Sequence[Problem]:
     return [problem] * len(configs) if isinstance(problem, Problem) else problem
+
+
+def _network_kind(model: CommonModel, layers: dict[str, nn.Layer]) -> type[nn.Network]:
+    """All compute the same, and some know a shorter way."""
+    if isinstance(model, OwnModule):
+        return WholeModule
+    if isinstance(model, Mlp) and model.learn_scale and model.embedding != "periodic" and not model.tying:
+        return nn.ScaledNetwork
+    return nn.ConvNetwork if any(type(layer) is nn.Conv2d for layer in layers.values()) else nn.Network
 
 
 def _network(
@@ -87,9 +104,7 @@ def _network(
             layers["bounds"] = nn.Bounds(site.child((outputs,)), [each.target_range for each in problems])
     except LayerError as error:
         raise refusal(error, model, problem) from error
-    convolves = any(type(layer) is nn.Conv2d for layer in layers.values())
-    kind = nn.ConvNetwork if convolves else nn.Network
-    network = WholeModule(site, layers) if model.name == "module" else kind(site, layers)
+    network = _network_kind(model, layers)(site, layers)
     if network.shape != (outputs,):
         raise UserError(
             f"model.net returns shape {network.shape} for a row, and this data needs ({outputs},). "
@@ -169,9 +184,8 @@ def build_stack(configs: Sequence[Config], problem: Problems, sources: Sequence[
     """`sources` numbers each run's data set, where there are several."""
     parts, settings, config = _parts(configs, problem, sources), optim_settings(configs), configs[0]
     network, dtype = parts["network"], parts["dtype"]
-    optimizer = OPTIMIZERS[config.optim.name](
-        dict(network.named_parameters()), network.penalized(), settings, dtype
-    )
+    settings = {**settings, "weight_decay": list(map(_weight_decay, configs, parts["problems"]))}
+    optimizer = OPTIMIZERS[config.optim.name](network, settings, dtype)
     average = Average(network, settings["ema"], dtype) if any(settings["ema"]) else None
     return Stack(optimizer, average, by_hand=config.backprop == "manual", **parts)
 

@@ -22,11 +22,12 @@ STEPS_PER_EPOCH, FEWEST_STEPS = 24, 6
 AVERAGED_EPOCHS = 4
 MANY_ROWS = 8_000
 SHARED: Recipe = {
-    "model.max_embedded": 512,
+    "model.max_embedded": 384,
     "model.learn_scale": True,
     "model.bounded": True,
     "optim.beta2": 0.95,
     "optim.warmup": 1.0,
+    "optim.schedule": "cosine",
 }
 
 
@@ -39,7 +40,8 @@ def recipes() -> list[Recipe]:
 def sized(recipe: Recipe, rows: int) -> Recipe:
     """For so many training rows. Batches grow with them, and past `MANY_ROWS` fewer epochs will do."""
     wanted = max(rows / STEPS_PER_EPOCH, min(rows / FEWEST_STEPS, 128))  # a smaller step is mostly its update
-    batch_size = 2 ** round(math.log2(min(max(wanted, 32), 256)))
+    steps = max(1, round(rows / min(max(wanted, 32), 256)))
+    batch_size = min(8 * math.ceil(rows / steps / 8), 256)  # so that an epoch's last batch is nearly full
     share = min(1, math.sqrt(MANY_ROWS / rows))
     lengths = {key: math.ceil(share * recipe[key]) for key in ("trainer.max_epochs", "trainer.patience")}
     ema = round(1 - 1 / max(10, AVERAGED_EPOCHS * min(rows / batch_size, STEPS_PER_EPOCH)), 3)

@@ -35,6 +35,7 @@ class CommonOptim(Section):
     l1: PerRun[NonNegative] = 0.0
     l2: PerRun[NonNegative] = 0.0
     weight_decay: PerRun[NonNegative] = 0.0
+    decay_steps: PerRun[Count | None] = None  # a longer training has weight_decay · √(decay_steps / steps)
     max_norm: PerRun[NonNegative] = 0.0  # of each unit's incoming weights; 0 is no limit
     clip_norm: PerRun[NonNegative] = 0.0  # of a run's whole gradient; 0 is no limit
     schedule: PerRun[Literal["constant", "cosine", "linear", "step"]] = "constant"
@@ -50,11 +51,19 @@ class Sgd(CommonOptim):
     momentum_kind: PerRun[Literal["heavy_ball", "nesterov", "one_step"]] = "heavy_ball"
 
 
-class AdamW(CommonOptim):
-    name: Literal["adamw"]
+class Adaptive(CommonOptim):
     momentum: PerRun[Fraction] = 0.9  # β₁
     beta2: PerRun[Fraction] = 0.999
     eps: PerRun[Positive] = 1e-8
+
+
+class AdamW(Adaptive):
+    name: Literal["adamw"]
+
+
+class Muon(Adaptive):
+    name: Literal["muon"]
+    matrix_gain: PerRun[Positive] = 10.0  # the hidden layers' matrices learn at this many times the rate
 
 
 class Augment(Section):
@@ -131,7 +140,7 @@ class Config(Section):
     # The share of a label that is spread over all classes. auto is 0.2 where the loss takes any, else 0.
     label_smoothing: PerRun[Fraction | Literal["auto"]] = 0.0
     class_weights: Literal["balanced"] | None = None
-    optim: Annotated[Sgd | AdamW, Field(discriminator="name")]
+    optim: Annotated[Sgd | AdamW | Muon, Field(discriminator="name")]
     # The validation metric that ranks, searches, prunes and picks what is served. auto goes by the task.
     objective: Incidental[str] = "auto"
     init_from: Location = None

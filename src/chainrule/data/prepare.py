@@ -157,4 +157,5 @@ def _problem(preprocessor: Preprocessor, train: Split) -> Problem:
         pixel_scale=tuple(scale),
         pixel_shift=tuple(shift),
         patch_moments=patch_moments(train, features),
+        rows=len(train),
     )

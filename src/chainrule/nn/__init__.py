@@ -7,7 +7,7 @@ from chainrule.nn.conv_block import ConvBlock, ConvNetwork
 from chainrule.nn.convolution import Conv2d, PooledConv2d, Whiten
 from chainrule.nn.dropout import Dropout
 from chainrule.nn.elman import Elman
-from chainrule.nn.embeddings import InputScale, Numbers, Periodic
+from chainrule.nn.embeddings import InputScale, Numbers, Periodic, ScaledNetwork
 from chainrule.nn.layer import Flatten, Grads, Layer, Mode, Saved
 from chainrule.nn.linear import HashedLinear, Linear, ThresholdUnits
 from chainrule.nn.network import Network, Residual, chain
@@ -43,6 +43,7 @@ __all__ = [
     "PooledConv2d",
     "Residual",
     "Saved",
+    "ScaledNetwork",
     "Site",
     "ThresholdUnits",
     "Whiten",

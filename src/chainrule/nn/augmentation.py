@@ -87,7 +87,7 @@ class Augment(Layer):
         sources = self._sources(draws).expand_as(pixels)
         pixels, contrast, kept = pixels.gather(3, sources), None, None
         if self.lights:
-            amounts = draws[:, 5:] / -noise.LOWEST * self.strengths[:, 4:, None, None]
+            amounts = draws[:, 5:] / -float(noise.LOWEST) * self.strengths[:, 4:, None, None]
             brightness, contrast = amounts.to(x.dtype).unsqueeze(-1).unbind(1)
             pixels = _stretched(pixels, contrast) + brightness
         if self.cuts:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from chainrule.nn.layer import Grads, Layer, Mode, Saved
+from chainrule.nn.network import Network
 from chainrule.nn.site import Site
 
 CLIP = 3.0  # interquartile ranges, which a robustly scaled number approaches and never reaches
@@ -213,6 +214,7 @@ class InputScale(Layer):
     """
 
     label = "scale"
+    mixes = False
     gain: Tensor
 
     def __init__(self, site: Site, waves: int = 0) -> None:
@@ -232,6 +234,27 @@ class InputScale(Layer):
 
     def to_torch(self, run: int) -> nn.Module:
         return StockScale((self.gain * self.weight[run]).flatten())
+
+
+class ScaledNetwork(Network):
+    """One in which only an InputScale learns before the first dense layer, which then needs no ∂C/∂x.
+
+    That layer computes W (g s x), so a scale acts as its column of W does:  s ∂C/∂s = Σ W ∂C/∂W.
+    """
+
+    def __init__(self, site: Site, layers: dict[str, Layer]) -> None:
+        super().__init__(site, layers)
+        self._scale, self._matrix, *_ = dict(self.named_parameters())
+        # In a tuple, or its tensors would be listed twice.
+        self._rest = (Network(site, dict(self.layers[self.first_learner + 1 :])),)
+
+    def backward(self, dy: Tensor, saved: Saved, need_dx: bool = True) -> tuple[Tensor | None, Grads]:
+        if need_dx:
+            return super().backward(dy, saved)
+        _, grads = self._rest[0].backward(dy, saved, need_dx=False)
+        scale, w = self.get_parameter(self._scale), self.get_parameter(self._matrix)
+        dscale = (w * grads[self._matrix]).sum(1).unsqueeze(-1) / scale
+        return None, {self._scale: dscale.nan_to_num_(0), **grads}  # padding has a scale of 0
 
 
 class StockScale(nn.Module):

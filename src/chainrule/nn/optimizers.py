@@ -1,21 +1,28 @@
 """Optimizers whose settings are (R,) tensors, so that one update serves every run."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from chainrule.nn.layer import Grads, Shadow, per_run
+from chainrule.nn.layer import Grads, Layer, Shadow, per_run
 
 Settings = Mapping[str, Sequence[Any]]  # by name, a value for each run
+
+NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS = (
+    (3.4445, -4.7750, 2.0315),
+    5,
+)  # steepest at 0, at the price of ±30% around 1
 
 
 class Slots(nn.Module):
     """Tensors of zeros that shadow one parameter."""
 
-    def __init__(self, parameter: Tensor, *names: str) -> None:
+    def __init__(self, parameter: Tensor, names: Sequence[str], is_hidden_matrix: bool) -> None:
         super().__init__()
+        self.is_hidden_matrix = is_hidden_matrix
         for name in names:
             self.register_buffer(name, torch.zeros_like(parameter))
 
@@ -39,17 +46,19 @@ class Optimizer(nn.Module):
 
     def __init__(
         self,
-        parameters: dict[str, Tensor],
-        penalized: Collection[str],
+        network: Layer,
         settings: Settings,
         dtype: torch.dtype,
     ) -> None:
         super().__init__()
         keys = ("lr", "momentum", "l1", "l2", "weight_decay", "max_norm", "clip_norm")
-        self.names, self.penalized, self.dtype = list(parameters), penalized, dtype
+        parameters, hidden = dict(network.named_parameters()), network.matrices()[:-1]
+        self.names, self.penalized, self.dtype = list(parameters), network.penalized(), dtype
         self.uses = {key: any(settings[key]) for key in keys}
         self.constants(rate=settings["lr"], **{key: settings[key] for key in keys})
-        self.slots = nn.ModuleList(Slots(parameter, *self.slot_names) for parameter in parameters.values())
+        self.slots = nn.ModuleList(
+            Slots(w, self.slot_names, name in hidden) for name, w in parameters.items()
+        )
         self.prepare(settings)
 
     def constants(self, **values: Sequence[float]) -> None:
@@ -58,6 +67,9 @@ class Optimizer(nn.Module):
 
     def prepare(self, settings: Settings) -> None:
         raise NotImplementedError
+
+    def decay(self, w: Tensor, kept: Tensor, slots: nn.Module) -> None:
+        w.mul_(per_run(kept, w))
 
     def descend(self, w: Tensor, g: Tensor, slots: nn.Module) -> None:
         raise NotImplementedError
@@ -82,7 +94,7 @@ class Optimizer(nn.Module):
                 if self.uses["l1"]:  # λ ‖w‖₁
                     g = torch.addcmul(g, w.sign(), per_run(self.l1, w))
                 if kept is not None:
-                    w.mul_(per_run(kept, w))
+                    self.decay(w, kept, slots)
             self.descend(w, g, slots)
             if name in self.penalized and self.uses["max_norm"]:
                 norms = torch.linalg.vector_norm(w.flatten(2), dim=2)  # of each unit's incoming weights
@@ -161,7 +173,52 @@ class AdamW(Optimizer):
         w.addcmul_(m / v.sqrt().add_(per_run(self._floor, w)), per_run(self._size, w), value=-1)
 
 
-OPTIMIZERS = {"sgd": Sgd, "adamw": AdamW}
+class Muon(AdamW):
+    """Each hidden layer's matrix moves equally far in every direction of its momentum (Jordan et al. 2024):
+
+        W ← W − k γ (U Vᵀ + λ W), where U Σ Vᵀ = (1 − β₁) g + β₁ m
+
+    The gain k is the same for every shape, so padding changes nothing. Other parameters take AdamW's step.
+    """
+
+    gain: Tensor
+
+    def prepare(self, settings: Settings) -> None:
+        super().prepare(settings)
+        self.constants(gain=settings["matrix_gain"])
+
+    def decay(self, w: Tensor, kept: Tensor, slots: nn.Module) -> None:
+        super().decay(w, 1 - self.gain * (1 - kept) if slots.is_hidden_matrix else kept, slots)
+
+    def descend(self, w: Tensor, g: Tensor, slots: nn.Module) -> None:
+        if not slots.is_hidden_matrix:
+            return super().descend(w, g, slots)
+        share = per_run(self.mean_share, w)
+        ahead = slots.get_buffer("mean").lerp_(g, share).lerp(g, share)
+        w.addcmul_(
+            orthogonalized(ahead.flatten(2)).reshape(w.shape), per_run(self.gain * self.rate, w), value=-1
+        )
+
+
+def orthogonalized(x: Tensor) -> Tensor:
+    """(R, rows, columns) matrices, with their singular values taken to about 1 by Newton–Schulz steps.
+
+    A step is X ← P X, with P = a + b A + c A² and A = X Xᵀ. Since then A ← P A P, the long side of X is
+    needed only in the first product and the last.
+    """
+    if x.shape[1] > x.shape[2]:
+        return orthogonalized(x.mT).mT
+    x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-7)
+    gram, (a, b, c) = x @ x.mT, NEWTON_SCHULZ
+    factors = []
+    for step in range(NEWTON_SCHULZ_STEPS):
+        gram = factors[-1] @ gram @ factors[-1] if step else gram
+        factors.append(torch.baddbmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal(dim1=1, dim2=2).add_(a)
+    return reduce(torch.bmm, factors) @ x
+
+
+OPTIMIZERS = {"sgd": Sgd, "adamw": AdamW, "muon": Muon}
 
 
 class Average(nn.Module):

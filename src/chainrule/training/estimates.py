@@ -30,6 +30,7 @@ SPEEDS = {
 }
 # On a CPU, the seconds that no thread shortens: the calls of a layer in a step, a run's logging and files.
 LAYER_CALLS, RUN_EPOCH, RUN_FILES, STACK_START = 40e-6, 60e-6, 1.5e-3, 0.1
+RESEAT_SECONDS = 0.15  # to build a stack anew, and to record or capture its step
 THREAD_GAIN = 0.7  # of each further one
 THREAD_VALUES = 32_768  # torch leaves a smaller tensor to one thread
 
@@ -75,9 +76,15 @@ class Work:
     def saved_by_compiling(self, kind: str) -> float:
         if self.costs[0].convolves and kind == "cpu":  # the compiler's pooling is the slower
             return 0.0
-        is_adam = self.configs[0].optim.name == "adamw"
+        is_adam = self.configs[0].optim.name != "sgd"
         values = sum(cost.activations + cost.state * is_adam for cost in self.costs)
         return self.steps * (self.layers * SPEEDS[kind].layer + values * SPEEDS[kind].fused)
+
+
+def step_seconds(cost: Cost, kind: str) -> float:
+    """What one more run adds to a stack's step."""
+    speeds = SPEEDS[kind]
+    return cost.products * speeds.product + cost.state * speeds.state + cost.activations * speeds.activation
 
 
 def _gain(threads: float) -> float:

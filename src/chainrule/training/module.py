@@ -14,6 +14,7 @@ from chainrule.build import Problems, build_stack, optim_settings, stack_order
 from chainrule.config.schema import PER_RUN, Config
 from chainrule.engine.backends.precision import float32_precision, suits_onednn
 from chainrule.engine.backends.replay import suits_replay
+from chainrule.engine.cost import cost_of
 from chainrule.engine.runner import Runner
 from chainrule.engine.stack import as_columns
 from chainrule.errors import UserError
@@ -25,6 +26,7 @@ from chainrule.training.callbacks import require_fitting
 from chainrule.training.datamodule import Block, Scored
 from chainrule.training.distributed import ranks_of
 from chainrule.training.early_stopping import EarlyStopping
+from chainrule.training.estimates import RESEAT_SECONDS, step_seconds
 from chainrule.training.metrics import Scorer
 from chainrule.training.state import Part, chosen, load_parts, parts_of
 
@@ -188,12 +190,25 @@ class StackModule(LightningModule):
         return self.stack.optimizer.lr * torch.from_numpy(factors).to(self.device, self.stack.dtype)
 
     def on_train_epoch_start(self) -> None:
-        # Stopped runs leave once that pays. The smaller stack is a new shape, and runs uncompiled.
-        if 0 < len(running := self.running) <= len(self.seats) * (0.25 if self._compiles else 0.75):
+        if (running := self.running) and self._leaving_pays(len(self.seats) - len(running)):
             self.restore(self.full_state(), sorted(self.order[row] for row in running))
             self._schedules, self._steps_per_epoch = None, self.trainer.num_training_batches
         self._set_rate()
         self.values = {}
+
+    def _leaving_pays(self, stopped: int) -> bool:
+        """The smaller stack is a new shape, and runs uncompiled."""
+        if stopped < len(self.seats) * (0.75 if self._compiles else 0.25):
+            return False
+        size, rows = self.configs[0].data.batch_size, self.problems[0].rows
+        each_epoch = rows / size * step_seconds(cost_of(self.stack, size), self.device.type)
+        return stopped * self._epochs_ahead() * each_epoch >= RESEAT_SECONDS
+
+    def _epochs_ahead(self) -> int:
+        """Roughly. A run with patience is taken to last for twice that."""
+        runs = [self.order[row] for row in self.running]
+        lasts = ((self.epochs[run] - self.epoch, self.configs[run].trainer.patience) for run in runs)
+        return max((min(left, 2 * (patience or left)) for left, patience in lasts), default=0)
 
     @property
     def _compiles(self) -> bool:
@@ -217,7 +232,7 @@ class StackModule(LightningModule):
             compile=self._compiles and is_fixed,
             captures=is_fixed,
             fuse=config.trainer.fused_update,
-            replays_for=max(self.epochs) - self.epoch if replays else 0,
+            replays_for=self._epochs_ahead() if replays else 0,
             rates=self._rates if self._schedules.move_within_epochs else None,
             ranks=ranks_of(self.trainer),
         )

@@ -1,13 +1,13 @@
 """Recording the kernels that a function runs, and laying their tensors out in fixed memory."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 _UNREPEATABLE = {
     torch.Tag.data_dependent_output,
@@ -29,6 +29,21 @@ class View:
         return same_size and (self.dtype, self.layout) == (other.dtype, other.layout)
 
 
+def _mapped(kind: type, function: Callable[[Any], Any], tree: Any) -> Any:
+    """Over an operator's arguments. Torch's general pytrees would double a recording's time."""
+    if isinstance(tree, list | tuple):
+        return [_mapped(kind, function, each) for each in tree]
+    if isinstance(tree, dict):
+        return {name: _mapped(kind, function, each) for name, each in tree.items()}
+    return function(tree) if isinstance(tree, kind) else tree
+
+
+def _views(tree: Any) -> list[View]:
+    found: list[View] = []
+    _mapped(View, found.append, tree)
+    return found
+
+
 @dataclass(frozen=True)
 class Call:
     operation: Any
@@ -41,7 +56,7 @@ def _overwritable(call: Call, dying: list[int]) -> View | None:
     """An operand that a pointwise call may write its result over, since nothing reads it afterwards."""
     if torch.Tag.pointwise not in call.operation.tags or len(call.results) != 1:
         return None
-    result, views = call.results[0], [view for view in tree_leaves(call.args) if isinstance(view, View)]
+    result, views = call.results[0], _views(call.args)
     for view in views:
         aliases = (other for other in views if other.address == view.address)
         if view.address in dying and all(other.lies_as(result) for other in aliases):
@@ -58,13 +73,15 @@ class Recording(TorchDispatchMode):
         self._spans: dict[int, list[int]] = {}  # of each new tensor's memory: its first and last call
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if operation.is_view:
+            return operation(*args, **kwargs or {})
         if _UNREPEATABLE.intersection(operation.tags):
             raise RuntimeError(f"{operation} may not do the same again")
-        operands = tree_map_only(Tensor, View, (args, kwargs or {}))
+        operands = _mapped(Tensor, View, (args, kwargs or {}))
         result = operation(*args, **kwargs or {})
-        used = {view.address for view in tree_leaves(operands) if isinstance(view, View)}
-        results = tree_leaves(tree_map_only(Tensor, View, result))
-        new = {view.address for view in results if isinstance(view, View)} - used - {0}
+        used = {view.address for view in _views(operands)}
+        results = _mapped(Tensor, View, result if isinstance(result, list | tuple) else [result])
+        new = {view.address for view in _views(results)} - used - {0}
         writes = operation._schema.is_mutable and torch.Tag.inplace_view not in operation.tags
         if new or writes:
             self._spans |= {address: [len(self.calls)] * 2 for address in new}
@@ -88,7 +105,7 @@ class Recording(TorchDispatchMode):
             return torch.empty(0, dtype=view.dtype).set_(places.get(view.address, view.memory), *view.layout)
 
         def placed(tree: Any) -> Any:
-            return tree_map_only(View, tensor, tree)
+            return _mapped(View, tensor, tree)
 
         calls = []
         for number, call in enumerate(self.calls):

@@ -6,7 +6,7 @@ into memory that is fixed beforehand. So it gives the eager step's bits, and tak
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -84,11 +84,21 @@ def _ways(call: "Call") -> Iterator[Play]:
         yield partial(torch.clamp_min, args[0], 0, out=results[0])
     if len(results) == 1 and hasattr(torch, name):
         yield partial(getattr(torch, name), *args, **kwargs, out=results[0])
-    for overload in (getattr(call.operation.overloadpacket, n) for n in call.operation.overloadpacket):
-        outs = [argument.name for argument in overload._schema.arguments if argument.is_out]
-        if _inputs(overload) == _inputs(call.operation) and len(outs) == len(results) and None not in results:
+    for overload, outs in _writing_forms(call.operation):
+        if len(outs) == len(results) and None not in results:
             yield partial(overload, *call.args, **kwargs, **dict(zip(outs, results, strict=True)))
     yield partial(_copied, call)
+
+
+@cache
+def _writing_forms(operation: Any) -> list[tuple[Any, list[str]]]:
+    """The overloads that take the same inputs, each with the names of the tensors that it writes to."""
+    overloads = (getattr(operation.overloadpacket, name) for name in operation.overloadpacket)
+    return [
+        (each, [argument.name for argument in each._schema.arguments if argument.is_out])
+        for each in overloads
+        if _inputs(each) == _inputs(operation)
+    ]
 
 
 def _inputs(operation: Any) -> list[tuple[str, str]]:

@@ -1,8 +1,11 @@
 # What model=resnet trains with, unless another optimizer is named.
 defaults:
-  - adamw
+  - muon
   - _self_
 
 lr: 0.005
-weight_decay: 0.5
+momentum: 0.7
 beta2: 0.99
+weight_decay: 0.4
+decay_steps: 1000
+ema: 0.95

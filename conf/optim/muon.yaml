@@ -1,0 +1,3 @@
+name: muon
+lr: 0.002
+weight_decay: 0.01

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
@@ -28,7 +29,7 @@ def progress(
 ) -> Iterator[Callable[[Hashable, int, Progress], None]]:
     """Yields a function that takes a stack's name, its number of runs and its progress."""
     done: dict[Hashable, float] = {}  # a run that is half trained counts as a half
-    best: dict[str, float] = {}
+    best: dict[str, dict[Hashable, float]] = defaultdict(dict)  # by metric, then by stack
     started = printed = time.monotonic()
     bar = None
     if sys.stdout.isatty():
@@ -54,8 +55,9 @@ def progress(
         nonlocal printed
         done[stack], status = now.share * size, ""
         if now.metric:
-            best[now.metric] = (max if now.maximize else min)(now.best, best.get(now.metric, now.best))
-            status = f"epoch {now.epoch}, best {now.metric} {best[now.metric]:.4g}"
+            best[now.metric][stack] = now.best
+            leader = (max if now.maximize else min)(best[now.metric].values())
+            status = f"epoch {now.epoch}, best {now.metric} {leader:.4g}"
         if bar:
             bar.update(task, completed=sum(done.values()), description=status or None)
         elif lines and time.monotonic() - printed >= LINE_SECONDS:

@@ -63,7 +63,7 @@ class Problem:
     pixel_scale: tuple[float, ...] = ()
     pixel_shift: tuple[float, ...] = ()
     patch_moments: tuple[tuple[float, ...], ...] = ()  # of the training images' 2 × 2 patches, for whitening
-    rows: int = 0  # that train
+    rows: int = 0  # that train; 0 where that is not known
     mirrors: bool = False  # what `augment.flip=auto` comes to
     # For each feature of a table: quantiles of the training rows if it is a number, and none if it is a flag.
     knots: tuple[tuple[float, ...], ...] = field(default=(), repr=False)

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from chainrule import interrupts
 from chainrule.build import build_stack, stack_order
+from chainrule.engine.backends import compiler
 from chainrule.engine.backends.check import verified
 from chainrule.engine.backends.cuda_graph import Graphs
 from chainrule.engine.backends.precision import float32_precision, onednn_is_exact
@@ -33,6 +34,7 @@ MODELS = [
     ["model=cnn", "model.channels=[4,6]", "optim.max_norm=1", "optim.clip_norm=1", "optim.l1=0.001"],
     ["model=cnn", "model.channels=[17]", "augment.flip=true", "loss=hinge"],
     ["model=resnet", "model.channels=[40,48]", "model.blocks=0", "optim=muon"],
+    ["model.learn_scale=true", "model.embedding=piecewise", "model.embedding_size=2", "model.hidden=[5]"],
     ["model=elman", "optim.momentum_kind=nesterov", "optim.l2=0.01"],
     [
         "model.depth=3,1",
@@ -134,6 +136,21 @@ def test_a_step_that_reads_a_value_is_not_replayed(configs, digits, read, monkey
     reading.replays_for = 100
     reading.run(0, 0, 2)
     assert list(reading._steps.values()) == [reading._eager] and not caplog.text
+
+
+@pytest.mark.parametrize("model", MODELS[3:5], ids=" ".join)
+def test_steps_can_be_traced_for_the_compiler(configs, digits, model, monkeypatch, caplog):
+    """Without the C++ compiler, which takes most of the time."""
+
+    def traced(function, inputs, library):
+        graph = compiler._graph(function, inputs)
+        return lambda tensors: graph(*tensors)
+
+    monkeypatch.setattr(compiler, "_for_cpu", traced)
+    monkeypatch.setattr(compiler, "_loaded", {})
+    compiled = runner(configs("trainer.precision=64", *model), digits, "cpu", 37, True)
+    compiled.run(0, 0, 1)
+    assert compiled._steps[37] is not compiled._eager and "Training eagerly" not in caplog.text
 
 
 @pytest.mark.parametrize("model", MODELS[:2], ids=" ".join)

@@ -40,6 +40,12 @@ def test_the_list_has_32_valid_configs_that_all_differ(rows):
     assert len({recipe["seed"] for recipe in recipes}) == 32
 
 
+def test_no_epoch_ends_on_a_few_rows():
+    for rows in range(50, 9000, 7):
+        size = portfolio.sized(portfolio.recipes()[0], rows)["data.batch_size"]
+        assert rows % size >= size / 4
+
+
 def test_more_trials_carry_on_and_the_ensemble_is_served(train, sweep, x, capsys):
     data = x, pd.DataFrame({"big": x["size"] > 0, "south": x.city == "Lima"})
     first = train(*COMMAND, "search.trials=1", "data.folds=2", data=data)

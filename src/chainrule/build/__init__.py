@@ -60,6 +60,8 @@ def optim_settings(configs: Sequence[Config]) -> Settings:
 
 def _weight_decay(config: Config, problem: Problem) -> float:
     """The best decay falls with the root of a training's length (Loshchilov and Hutter 2019)."""
+    if config.optim.decay_steps and not problem.rows:
+        raise UserError("optim.decay_steps needs the number of training rows. Give the Problem its rows.")
     steps = config.trainer.max_epochs * math.ceil(problem.rows / config.data.batch_size)
     limit = config.optim.decay_steps or math.inf
     return config.optim.weight_decay * (math.sqrt(limit / steps) if steps > limit else 1)

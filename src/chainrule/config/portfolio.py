@@ -37,11 +37,17 @@ def recipes() -> list[Recipe]:
         return [{key: yaml.safe_load(cell) for key, cell in row.items()} for row in csv.DictReader(file)]
 
 
+def _batch_size(rows: int) -> int:
+    """A multiple of 8, which suits vector units. Below 128 rows, a step is mostly its update."""
+    wanted = max(rows / STEPS_PER_EPOCH, min(rows / FEWEST_STEPS, 128), 32)
+    size = min(8 * math.ceil(rows / max(1, round(rows / wanted)) / 8), 256)
+    # An epoch's last batch moves the weights as far as any, so it should not be a few rows.
+    return next((each for each in range(size, 2 * size, 8) if rows % each >= each / 4), size)
+
+
 def sized(recipe: Recipe, rows: int) -> Recipe:
     """For so many training rows. Batches grow with them, and past `MANY_ROWS` fewer epochs will do."""
-    wanted = max(rows / STEPS_PER_EPOCH, min(rows / FEWEST_STEPS, 128))  # a smaller step is mostly its update
-    steps = max(1, round(rows / min(max(wanted, 32), 256)))
-    batch_size = min(8 * math.ceil(rows / steps / 8), 256)  # so that an epoch's last batch is nearly full
+    batch_size = _batch_size(rows)
     share = min(1, math.sqrt(MANY_ROWS / rows))
     lengths = {key: math.ceil(share * recipe[key]) for key in ("trainer.max_epochs", "trainer.patience")}
     ema = round(1 - 1 / max(10, AVERAGED_EPOCHS * min(rows / batch_size, STEPS_PER_EPOCH)), 3)

@@ -47,7 +47,8 @@ def cost_of(stack: Stack, batch_size: int) -> Cost:
         slots=slots,
         inputs=batch_size * math.prod(stack.problem.input_shape),
         activations=batch_size * values,
-        products=batch_size * (3 * sum(layer.products for layer in layers) - first),
+        products=batch_size * (3 * sum(layer.products for layer in layers) - first)
+        + stack.optimizer.products,
         matrices=max(1, 3 * sum(layer.depth for layer in learning if layer.products) - 1),
         layers=sum(layer.depth for layer in learning),
         convolves=any(type(layer) is Conv2d for layer in layers),

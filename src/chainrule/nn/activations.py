@@ -48,9 +48,9 @@ def _gelu_backward(da: Tensor, a: Tensor, z: Tensor) -> Tensor:
 
 
 def _silu_backward(da: Tensor, a: Tensor, z: Tensor) -> Tensor:
-    """g = z σ(z), so g′ = σ + a − a σ."""
+    """g = z σ(z), so g′ = σ + a (1 − σ)."""
     gate = _gate(a, z)
-    return torch.addcmul(gate, a, gate, value=-1).add_(a).mul_(da)
+    return torch.addcmul(gate, a, 1 - gate).mul_(da)
 
 
 UNITS = {

@@ -214,7 +214,7 @@ class InputScale(Layer):
     """
 
     label = "scale"
-    mixes = False
+    weight_is_matrix = False
     gain: Tensor
 
     def __init__(self, site: Site, waves: int = 0) -> None:
@@ -240,6 +240,7 @@ class ScaledNetwork(Network):
     """One in which only an InputScale learns before the first dense layer, which then needs no ∂C/∂x.
 
     That layer computes W (g s x), so a scale acts as its column of W does:  s ∂C/∂s = Σ W ∂C/∂W.
+    A scale of 0 would stay there, so this does not serve waves.
     """
 
     def __init__(self, site: Site, layers: dict[str, Layer]) -> None:
@@ -252,7 +253,8 @@ class ScaledNetwork(Network):
         if need_dx:
             return super().backward(dy, saved)
         _, grads = self._rest[0].backward(dy, saved, need_dx=False)
-        scale, w = self.get_parameter(self._scale), self.get_parameter(self._matrix)
+        weights = dict(self.named_parameters())
+        scale, w = weights[self._scale], weights[self._matrix]
         dscale = (w * grads[self._matrix]).sum(1).unsqueeze(-1) / scale
         return None, {self._scale: dscale.nan_to_num_(0), **grads}  # padding has a scale of 0
 

@@ -41,7 +41,7 @@ class Layer(nn.Module):
 
     label = ""  # names the layer in checkpoints and TensorBoard; the default is the class's name
     shares_input = False  # whether forward accepts S rows in place of R
-    mixes = True  # whether its weight is a matrix, and not a factor for each input
+    weight_is_matrix = True  # and not a factor for each input
     # Its costs, less those of the layers inside it:
     products = 0  # multiply-adds for one example
     workspace = 0  # values that it holds for one example, beside its output
@@ -65,10 +65,12 @@ class Layer(nn.Module):
                 names |= {f"{child}.{name}" for name in layer.penalized()}
         return names
 
-    def matrices(self) -> list[str]:
-        """Those of the `penalized` that mix inputs into units, in the order of the layers."""
-        names = self.penalized() - {f"{name}.weight" for name, each in self.walk().items() if not each.mixes}
-        return [name for name, w in self.named_parameters() if name in names and w.ndim > 2]
+    def hidden_matrices(self) -> set[str]:
+        """The matrices and kernels among the `penalized`, but for the last, which gives the outputs."""
+        factors = {f"{name}.weight" for name, layer in self.walk().items() if not layer.weight_is_matrix}
+        names = self.penalized() - factors
+        weights = [(name, w) for name, w in self.named_parameters() if name in names]
+        return {name for name, w in weights[:-1] if w.ndim > 2}
 
     @property
     def is_foreign(self) -> bool:

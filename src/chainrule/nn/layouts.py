@@ -29,7 +29,7 @@ def from_maps(maps: Tensor) -> Tensor:
 
 
 def lies_as_maps(x: Tensor) -> bool:
-    return x.movedim(1, -1).is_contiguous()
+    return x.numel() > 0 and x.movedim(1, -1).is_contiguous()  # one of several ranks may get no rows
 
 
 def laid_as(x: Tensor, dx: Tensor) -> Tensor:

@@ -11,14 +11,12 @@ from chainrule.nn.layer import Grads, Layer, Shadow, per_run
 
 Settings = Mapping[str, Sequence[Any]]  # by name, a value for each run
 
-NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS = (
-    (3.4445, -4.7750, 2.0315),
-    5,
-)  # steepest at 0, at the price of ±30% around 1
+NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # steep at 0, at the price of ending ±30% around 1
+NEWTON_SCHULZ_STEPS = 5
 
 
 class Slots(nn.Module):
-    """Tensors of zeros that shadow one parameter."""
+    """What an optimizer keeps for one parameter. Its tensors start at 0."""
 
     def __init__(self, parameter: Tensor, names: Sequence[str], is_hidden_matrix: bool) -> None:
         super().__init__()
@@ -35,6 +33,7 @@ class Optimizer(nn.Module):
     """
 
     slot_names: tuple[str, ...]
+    products = 0  # multiply-adds of one run's step
     lr: Tensor
     rate: Tensor  # lr times the schedule. A tensor, since a compiled or captured step freezes Python numbers.
     momentum: Tensor
@@ -52,7 +51,7 @@ class Optimizer(nn.Module):
     ) -> None:
         super().__init__()
         keys = ("lr", "momentum", "l1", "l2", "weight_decay", "max_norm", "clip_norm")
-        parameters, hidden = dict(network.named_parameters()), network.matrices()[:-1]
+        parameters, hidden = dict(network.named_parameters()), network.hidden_matrices()
         self.names, self.penalized, self.dtype = list(parameters), network.penalized(), dtype
         self.uses = {key: any(settings[key]) for key in keys}
         self.constants(rate=settings["lr"], **{key: settings[key] for key in keys})
@@ -186,6 +185,9 @@ class Muon(AdamW):
     def prepare(self, settings: Settings) -> None:
         super().prepare(settings)
         self.constants(gain=settings["matrix_gain"])
+        means = (slots.get_buffer("mean")[0] for slots in self.slots if slots.is_hidden_matrix)
+        sides = (sorted(mean.flatten(1).shape) for mean in means)
+        self.products = sum(n * n * (2 * m + (4 * NEWTON_SCHULZ_STEPS - 3) * n) for n, m in sides)
 
     def decay(self, w: Tensor, kept: Tensor, slots: nn.Module) -> None:
         super().decay(w, 1 - self.gain * (1 - kept) if slots.is_hidden_matrix else kept, slots)
@@ -201,17 +203,21 @@ class Muon(AdamW):
 
 
 def orthogonalized(x: Tensor) -> Tensor:
-    """(R, rows, columns) matrices, with their singular values taken to about 1 by Newton–Schulz steps.
-
-    A step is X ← P X, with P = a + b A + c A² and A = X Xᵀ. Since then A ← P A P, the long side of X is
-    needed only in the first product and the last.
-    """
+    """(R, rows, columns) matrices, with their singular values taken to about 1."""
     if x.shape[1] > x.shape[2]:
         return orthogonalized(x.mT).mT
     x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-7)
+    together = 1 if x.is_cuda else NEWTON_SCHULZ_STEPS  # steps together magnify rounding, too much for TF32
+    for _ in range(NEWTON_SCHULZ_STEPS // together):
+        x = _newton_schulz(x, together)
+    return x
+
+
+def _newton_schulz(x: Tensor, steps: int) -> Tensor:
+    """A step is X ← P X, with P = a + b A + c A² and A = X Xᵀ. A ← P A P then spares X's long side."""
     gram, (a, b, c) = x @ x.mT, NEWTON_SCHULZ
-    factors = []
-    for step in range(NEWTON_SCHULZ_STEPS):
+    factors: list[Tensor] = []
+    for step in range(steps):
         gram = factors[-1] @ gram @ factors[-1] if step else gram
         factors.append(torch.baddbmm(gram, gram, gram, beta=b, alpha=c))
         factors[-1].diagonal(dim1=1, dim2=2).add_(a)

@@ -45,9 +45,9 @@ class Work:
 
     @property
     def epochs(self) -> int:
-        """The middle run's, if those that may stop early do so soon."""
+        """The middle run's."""
         trainers = [config.trainer for config in self.configs]
-        lengths = sorted(min(each.max_epochs, 2 * (each.patience or each.max_epochs)) for each in trainers)
+        lengths = sorted(likely_epochs(each.max_epochs, each.patience) for each in trainers)
         return lengths[len(lengths) // 2]
 
     @property
@@ -65,8 +65,7 @@ class Work:
     def seconds(self, threads: int) -> float:
         """Uncompiled, on a CPU."""
         speeds, runs = SPEEDS["cpu"], len(self.costs)
-        products = sum(cost.products for cost in self.costs) * speeds.product
-        passes = sum(cost.state * speeds.state + cost.activations * speeds.activation for cost in self.costs)
+        products, passes = map(sum, zip(*(step_seconds(cost, "cpu") for cost in self.costs), strict=True))
         per_layer = sum(cost.activations for cost in self.costs) / max(1, self.layers)
         busy = min(threads, max(1, per_layer / THREAD_VALUES))
         step = self.layers * LAYER_CALLS + products / _gain(threads) + passes / _gain(busy)
@@ -81,10 +80,15 @@ class Work:
         return self.steps * (self.layers * SPEEDS[kind].layer + values * SPEEDS[kind].fused)
 
 
-def step_seconds(cost: Cost, kind: str) -> float:
-    """What one more run adds to a stack's step."""
+def likely_epochs(most: int, patience: int | None) -> int:
+    """A run that may stop early is taken to do so soon."""
+    return min(most, 2 * (patience or most))
+
+
+def step_seconds(cost: Cost, kind: str) -> tuple[float, float]:
+    """What one more run adds to a stack's step: its products, and its passes over memory."""
     speeds = SPEEDS[kind]
-    return cost.products * speeds.product + cost.state * speeds.state + cost.activations * speeds.activation
+    return cost.products * speeds.product, cost.state * speeds.state + cost.activations * speeds.activation
 
 
 def _gain(threads: float) -> float:

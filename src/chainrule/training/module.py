@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from chainrule.training.callbacks import require_fitting
 from chainrule.training.datamodule import Block, Scored
 from chainrule.training.distributed import ranks_of
 from chainrule.training.early_stopping import EarlyStopping
-from chainrule.training.estimates import RESEAT_SECONDS, step_seconds
+from chainrule.training.estimates import RESEAT_SECONDS, likely_epochs, step_seconds
 from chainrule.training.metrics import Scorer
 from chainrule.training.state import Part, chosen, load_parts, parts_of
 
@@ -201,14 +202,13 @@ class StackModule(LightningModule):
         if stopped < len(self.seats) * (0.75 if self._compiles else 0.25):
             return False
         size, rows = self.configs[0].data.batch_size, self.problems[0].rows
-        each_epoch = rows / size * step_seconds(cost_of(self.stack, size), self.device.type)
-        return stopped * self._epochs_ahead() * each_epoch >= RESEAT_SECONDS
+        each_epoch = rows / size * sum(step_seconds(cost_of(self.stack, size), self.device.type))
+        return not rows or stopped * self._epochs_ahead() * each_epoch >= RESEAT_SECONDS
 
     def _epochs_ahead(self) -> int:
-        """Roughly. A run with patience is taken to last for twice that."""
         runs = [self.order[row] for row in self.running]
-        lasts = ((self.epochs[run] - self.epoch, self.configs[run].trainer.patience) for run in runs)
-        return max((min(left, 2 * (patience or left)) for left, patience in lasts), default=0)
+        left = ((self.epochs[run] - self.epoch, self.configs[run].trainer.patience) for run in runs)
+        return max(starmap(likely_epochs, left), default=0)
 
     @property
     def _compiles(self) -> bool:

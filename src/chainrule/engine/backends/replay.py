@@ -78,7 +78,7 @@ def _ways(call: "Call") -> Iterator[Play]:
         yield partial(results[0].copy_, call.operation(*args, **kwargs))
     if name in ("clone", "_to_copy"):
         yield partial(results[0].copy_, args[0])
-    if name == "rsub" and not kwargs:
+    if name == "rsub" and len(args) == 2 and not kwargs:
         yield partial(torch.sub, torch.as_tensor(args[1], dtype=args[0].dtype), args[0], out=results[0])
     if name == "relu":  # which has no kernel of its own that writes to given memory
         yield partial(torch.clamp_min, args[0], 0, out=results[0])

@@ -3,8 +3,9 @@ defaults:
   - adamw
   - _self_
 
-lr: 0.01
-weight_decay: 0.05
+lr: 0.015
+weight_decay: 0.2
+decay_steps: 6000
 beta2: 0.95
 ema: 0.99
 warmup: 1.0

@@ -30,6 +30,7 @@ _FIRST = {
     "model.bounded": False,
     "optim.lr": 0.005,
     "optim.weight_decay": 0.1,
+    "optim.decay_steps": None,
     "optim.beta2": 0.999,
     "optim.ema": 0.0,
     "optim.warmup": 0.0,

@@ -1,8 +1,14 @@
 # @package _global_
-# The residual network on Fashion-MNIST. So many images need few epochs, and little augmentation.
+# Two sizes of the residual network on Fashion-MNIST. So many images need few epochs, and little augmentation.
 defaults:
   - override /data: fashion_mnist
   - override /model: resnet
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      model: resnet_small,resnet
 
 data:
   batch_size: 128

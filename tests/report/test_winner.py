@@ -61,7 +61,9 @@ def test_the_winner_does_not_depend_on_the_test_targets(rows, tmp_path, capsys):
         test.to_csv(tmp_path / f"{name}.csv", index=False)
         paths = f"data.path={tmp_path / 'rows.csv'}", f"data.test_path={tmp_path / name}.csv"
         grid = "seed=0,1,2", "optim.lr=0.001,0.01,0.1", f"output_dir={tmp_path}", f"name={name}"
-        results = chainrule.train("data=table", *paths, "data.target=y", *grid, *QUICK)
+        results = chainrule.train(
+            "data=table", *paths, "data.target=y", *grid, *QUICK, "trainer.max_epochs=10"
+        )
         board = read_leaderboard(tmp_path / name)
         served = [(run.value("optim.lr"), run.value("seed"), run.best_epoch) for run in board.winner()]
         return (served, [config.value("optim.lr") for config in board.configs]), results["test/acc"].max()

@@ -174,7 +174,8 @@ def test_folds_of_images_and_two_classes_under_convolutions():
     )
 
 
-def test_nan_stays_in_its_run():
+def test_nan_stays_in_its_run(monkeypatch):
+    monkeypatch.setattr("chainrule.training.module.RESEAT_SECONDS", float("inf"))  # or it would leave
     points = [EXACT | run | {"trainer.max_epochs": 2, "trainer.precision": 32} for run in SHAPES]
     sound = fit(points)[0].results
     points[1]["optim.lr"] = 1e38

@@ -15,6 +15,8 @@ _UNREPEATABLE = {
     torch.Tag.nondeterministic_seeded,
 }
 
+_COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd  # such a view, as `flatten`, may copy instead
+
 
 class View:
     """A tensor as it lay in its memory at the time of a call."""
@@ -73,7 +75,7 @@ class Recording(TorchDispatchMode):
         self._spans: dict[int, list[int]] = {}  # of each new tensor's memory: its first and last call
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if operation.is_view:
+        if operation.is_view and not operation.has_kernel_for_dispatch_key(_COMPOSITE):
             return operation(*args, **kwargs or {})
         if _UNREPEATABLE.intersection(operation.tags):
             raise RuntimeError(f"{operation} may not do the same again")

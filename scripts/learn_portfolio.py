@@ -37,8 +37,13 @@ NAMES = {
 }
 
 
+def keys_of(table: Table, recipe: Recipe, fold: int) -> Recipe:
+    rows = len(table.x) * (FOLDS - 1) // FOLDS
+    return portfolio.sized(recipe, rows) | table.keys | {"data.folds": FOLDS, "data.fold": fold}
+
+
 def path_of(store: Path, table: Table, recipe: Recipe, fold: int) -> Path:
-    return store / table.name / f"{digest(recipe)[:12]}-{fold}.npz"
+    return store / table.name / f"{digest(keys_of(table, recipe, fold))[:12]}.npz"
 
 
 def train(store: Path, table: Table, recipes: list[Recipe], folds: list[int]) -> None:
@@ -49,9 +54,7 @@ def train(store: Path, table: Table, recipes: list[Recipe], folds: list[int]) ->
     ]
     if not jobs:
         return
-    data = table.keys | {"data.folds": FOLDS}
-    rows = len(table.x) * (FOLDS - 1) // FOLDS
-    points = [portfolio.sized(recipe, rows) | data | {"data.fold": fold} for recipe, fold in jobs]
+    points = [keys_of(table, *job) for job in jobs]
     start = time.process_time()
     sweep = chainrule.fit(
         table.x, table.targets, [{key: [value] for key, value in p.items()} for p in points]

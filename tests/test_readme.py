@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 import chainrule
 from chainrule import cli
@@ -39,9 +40,17 @@ def write_penguins():
     birds[100:].to_csv("new.csv", index=False)
 
 
+def write_photos():
+    rng = np.random.default_rng(0)
+    for index in range(20):
+        (folder := Path("photos", ("cat", "dog")[index % 2])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8)).save(folder / f"{index}.png")
+
+
 def test_every_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_penguins()
+    write_photos()
     train = chainrule.train
     monkeypatch.setattr(chainrule, "train", lambda *words, **options: train(*shortened(words), **options))
 

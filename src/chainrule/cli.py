@@ -9,7 +9,6 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 
 from chainrule import interrupts
@@ -140,11 +139,21 @@ def _count(text: str) -> int:
     return int(text)
 
 
+class _Version(argparse.Action):
+    """argparse's own would have every command read the installed packages' metadata."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("chainrule", version("chainrule"))
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "chainrule", description="Train a whole Hydra sweep as one stacked network."
     )
-    parser.add_argument("--version", action="version", version=f"chainrule {version('chainrule')}")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     commands.add_parser("train", help="train a run, or with -m a sweep")
     commands.add_parser("gradcheck", help="check a config's hand-written gradients against autograd")

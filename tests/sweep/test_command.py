@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import weakref
+from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
 
@@ -353,3 +354,8 @@ def test_a_run_records_its_commit_notes_and_vars(train, sweep, tmp_path, monkeyp
     (tmp_path / "code.txt").write_text("2")
     train("+vars.rate=0.1,0.3", "optim.lr=${vars.rate}", "notes=other", *QUICK)
     assert [run.commit for run in read_records(sweep)[0]] == [commit, commit, f"{commit}-dirty"]
+
+
+def test_the_version_is_the_installed_one(command):
+    done = command("--version")
+    assert (done.returncode, done.stdout) == (0, f"chainrule {version('chainrule')}\n")
